@@ -1,0 +1,33 @@
+"""Builds every .pyx file. ZABFAST_BUILD=sanitize adds ASan and UBSan."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+MODE = os.environ.get("ZABFAST_BUILD", "release")
+FLAGS = {
+    "release": ["-O2", "-g0"],
+    "sanitize": ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-wrapv"],
+}[MODE]
+
+extensions = [
+    Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        extra_compile_args=FLAGS,
+        extra_link_args=FLAGS,
+    )
+    for source in sorted(Path("zabfast").rglob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir=f"build/{MODE}",
+        compiler_directives={"language_level": 3, "wraparound": False, "auto_pickle": False},
+    ),
+    # A directory for each mode, or one mode would link the other's objects.
+    options={"build": {"build_base": f"build/{MODE}"}, "build_ext": {"parallel": os.cpu_count()}},
+)
