@@ -1,0 +1,50 @@
+"""`zabfast serve`: a ZooKeeper-compatible server in the foreground."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import uvloop
+
+from zabfast import ZabError
+from zabfast.zookeeper import Server, ServerConfig, load
+
+log = logging.getLogger("zabfast.zookeeper")
+
+
+def serve(
+    zoo_cfg: Annotated[
+        Path | None,
+        typer.Argument(
+            help="Without one: a single server on 127.0.0.1:2181, with its data in ./zabfast-data.",
+            metavar="[ZOO.CFG]",
+        ),
+    ] = None,
+) -> None:
+    """Serve ZooKeeper's clients until SIGTERM or Ctrl-C."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # A connection takes a descriptor, and the usual soft limit is only 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.freeze()  # full collections then skip all that the imports made
+    try:
+        uvloop.run(_run(ServerConfig.single() if zoo_cfg is None else load(zoo_cfg)))
+    except ZabError as error:
+        log.error("%s", error)
+        raise typer.Exit(1) from error
+
+
+async def _run(config: ServerConfig) -> None:
+    signalled = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    async with Server(config) as server:
+        ends = [asyncio.create_task(end) for end in (signalled.wait(), server.wait_stopped())]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    await ends[1]
+    log.info("stopped")

@@ -1,0 +1,44 @@
+cimport cython
+from libc.stdint cimport int32_t
+
+from zabfast.zookeeper._wire cimport Buffer, Reader, Span
+
+
+@cython.final
+cdef class Identity:
+    cdef readonly str host
+    cdef list digests
+    cdef bytes super_digest
+    cdef bint is_super
+    cdef bint may_use_ttl
+    cdef bytes credentials
+
+    cdef int _seal(self) except -1
+    cdef bint authenticate(self, Span scheme, Span secret) except -1
+    cdef int describe(self, Buffer out) except -1
+
+
+@cython.final
+cdef class Acl:
+    cdef bytes wire
+    cdef list entries
+    cdef bint repeats
+    cdef int32_t world
+    cdef dict digests
+    cdef list networks
+    cdef object __weakref__
+
+    cdef bint grants(self, int32_t permissions, Span credentials) except -1
+    cdef bytes without_hashes(self)
+
+
+cdef inline bint allows(Acl acl, int32_t permissions, Span credentials) except -1:
+    """Whether the holder of `credentials` has any of `permissions`."""
+    return acl.world & permissions != 0 or acl.grants(permissions, credentials)
+
+
+cdef bint may_use_ttl(Span credentials) noexcept
+cdef Span read_acl(Reader* source) noexcept
+cdef Acl interned(bytes wire)
+cdef Acl for_everyone(int32_t permissions)
+cdef Acl resolve(Span wire, Span credentials)

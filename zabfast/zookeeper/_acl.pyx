@@ -1,0 +1,208 @@
+"""Who a connection is, and what an access list lets it do.
+
+A write carries its sender's *credentials* through the log: a byte of flags, the packed IP address,
+then the digest identities. Every replica therefore judges it alike, whatever the connection has
+authenticated as since and whatever that replica's own settings are.
+"""
+
+from base64 import b64encode
+from hashlib import sha1
+from hmac import compare_digest
+from ipaddress import ip_address, ip_network
+from weakref import WeakValueDictionary
+
+cimport cython
+
+from zabfast.zookeeper._wire cimport (
+    copied, put_byte, put_int, put_span, read_byte, read_count, read_int, read_span, reader, same,
+    span,
+)
+
+cdef enum:
+    SUPER = 1
+    TTL = 2
+
+cdef enum:
+    MAX_CREDENTIAL_BYTES = 16 * 1024
+    MAX_ACL_BYTES = 1024 * 1024
+
+cdef object by_wire = WeakValueDictionary()
+cdef Acl open_acl = for_everyone(31)
+
+
+@cython.final
+cdef class Identity:
+    """What one connection has shown about itself."""
+
+    def __init__(self, str host, bytes super_digest, bint may_use_ttl):
+        self.host = host
+        self.digests = []
+        self.super_digest = super_digest
+        self.may_use_ttl = may_use_ttl
+        self._seal()
+
+    cdef int _seal(self) except -1:
+        cdef Buffer out = Buffer()
+        put_byte(out, SUPER * self.is_super | TTL * self.may_use_ttl)
+        for field in [ip_address(self.host).packed, *self.digests]:
+            put_span(out, span(field))
+        self.credentials = out.drain()
+        return 0
+
+    cdef bint authenticate(self, Span scheme, Span secret) except -1:
+        if same(scheme, span(b"ip")):
+            return True
+        if not same(scheme, span(b"digest")) or not secret.start:
+            return False
+        password = copied(secret)
+        digest = password.partition(b":")[0] + b":" + b64encode(sha1(password).digest())
+        if digest in self.digests:
+            return True
+        if len(self.credentials) + len(digest) > MAX_CREDENTIAL_BYTES:
+            return False
+        self.digests.append(digest)
+        if compare_digest(digest, self.super_digest):
+            self.is_super = True
+        self._seal()
+        return True
+
+    cdef int describe(self, Buffer out) except -1:
+        """The body of a whoAmI reply."""
+        users = [(b"digest", digest.partition(b":")[0]) for digest in self.digests]
+        put_int(out, 1 + len(users))
+        for scheme, user in [(b"ip", self.host.encode()), *users]:
+            put_span(out, span(scheme))
+            put_span(out, span(user))
+        return 0
+
+
+@cython.final
+cdef class Acl:
+    """A valid access list. Immutable, and shared by all the znodes that have it."""
+
+    def __init__(self, bytes wire):
+        self.wire = wire
+        self.entries = decode(span(wire))
+        self.repeats = len(set(self.entries)) < len(self.entries)
+        self.digests = {}
+        self.networks = []
+        for permissions, scheme, name in self.entries:
+            if scheme == b"world":
+                self.world |= permissions
+            elif scheme == b"digest":
+                self.digests[name] = self.digests.get(name, 0) | permissions
+            else:
+                self.networks.append((permissions, network(name)))
+
+    cdef bint grants(self, int32_t permissions, Span credentials) except -1:
+        cdef Reader source = reader(credentials)
+        if read_byte(&source) & SUPER:
+            return True
+        cdef Span address = read_span(&source)
+        while source.left:
+            if self.digests.get(copied(read_span(&source)), 0) & permissions:
+                return True
+        for granted, addresses in self.networks:
+            if granted & permissions and ip_address(copied(address)) in addresses:
+                return True
+        return False
+
+    cdef bytes without_hashes(self):
+        return encode([
+            (permissions, scheme, name.partition(b":")[0] + b":x" if scheme == b"digest" else name)
+            for permissions, scheme, name in self.entries
+        ])
+
+
+cdef bint may_use_ttl(Span credentials) noexcept:
+    cdef Reader source = reader(credentials)
+    return read_byte(&source) & TTL != 0
+
+
+cdef Span read_acl(Reader* source) noexcept:
+    """Step over an access list, and give its bytes."""
+    cdef Reader before = source[0]
+    for _ in range(read_count(source)):
+        read_int(source)
+        read_span(source)
+        read_span(source)
+    return Span(before.at, source.at - before.at)
+
+
+cdef Acl interned(bytes wire):
+    acl = by_wire.get(wire)
+    if acl is None:
+        acl = by_wire[wire] = Acl(wire)
+    return acl
+
+
+cdef Acl for_everyone(int32_t permissions):
+    return interned(encode([(permissions, b"world", b"anyone")]))
+
+
+cdef Acl resolve(Span wire, Span credentials):
+    """The list that a request asks for, with `auth` spelled out. None if it is invalid."""
+    if same(wire, span(open_acl.wire)):
+        return open_acl
+    # Replicas differ in what they have interned, so this must give what the long way would.
+    cdef Acl known = by_wire.get(copied(wire))
+    if known is not None and not known.repeats:
+        return known
+
+    cdef list entries = [], names
+    cdef Py_ssize_t size = 0
+    for permissions, scheme, name in dict.fromkeys(decode(wire)):
+        if scheme == b"auth":
+            scheme, names = b"digest", digests_of(credentials)
+        else:
+            names = [name] if is_known(scheme, name) else []
+        size += sum(map(len, names)) + len(names) * (12 + len(scheme))
+        if not names or size > MAX_ACL_BYTES:
+            return None
+        entries += [(permissions, scheme, each) for each in names]
+    return interned(encode(entries)) if entries else None
+
+
+cdef bint is_known(bytes scheme, bytes name) except -1:
+    if scheme == b"world":
+        return name == b"anyone"
+    if scheme == b"digest":
+        return name.rstrip(b":").count(b":") == 1
+    return scheme == b"ip" and network(name) is not None
+
+
+cdef object network(bytes name):
+    try:
+        return ip_network(name.decode("ascii"), strict=False)
+    except ValueError:
+        return None
+
+
+cdef list digests_of(Span credentials):
+    cdef Reader source = reader(credentials)
+    cdef list digests = []
+    read_byte(&source)
+    read_span(&source)
+    while source.left:
+        digests.append(copied(read_span(&source)))
+    return digests
+
+
+cdef list decode(Span wire):
+    cdef Reader source = reader(wire)
+    cdef list entries = []
+    for _ in range(read_count(&source)):
+        permissions = read_int(&source)
+        scheme = copied(read_span(&source))
+        entries.append((permissions, scheme, copied(read_span(&source))))
+    return entries
+
+
+cdef bytes encode(list entries):
+    cdef Buffer out = Buffer()
+    put_int(out, len(entries))
+    for permissions, scheme, name in entries:
+        put_int(out, permissions)
+        put_span(out, span(scheme))
+        put_span(out, span(name))
+    return out.drain()

@@ -1,0 +1,168 @@
+"""The snapshot format: MAGIC, then blocks that each start with their size, then an empty block.
+
+The first block holds the zxid and the sessions. The others hold znodes, in the order of their
+slots. An access list is spelled out where it first appears, and has a number from then on.
+"""
+
+cimport cython
+from libc.stdint cimport int32_t
+
+from zabfast.zookeeper._acl cimport Acl, interned
+from zabfast.zookeeper._paths cimport is_valid
+from zabfast.zookeeper._state cimport Session, State
+from zabfast.zookeeper._tree cimport CONFIG, Past, Tree
+from zabfast.zookeeper._wire cimport (
+    Buffer, Reader, Span, contents, copied, put_int, put_long, put_span, read_count, read_int,
+    read_long, read_span, reader, span,
+)
+from zabfast.zookeeper._znode cimport Stat, Znode, data_of, new_znode, path_of
+
+cdef bytes MAGIC = b"znodes/1"  # the digit is the format's version
+
+cdef enum:
+    BLOCK_BYTES = 1024 * 1024  # about a millisecond of work
+
+
+@cython.final
+cdef class Snapshot:
+    """An iterator over the state as it was when this was made, whatever is applied meanwhile."""
+
+    cdef Tree tree
+    cdef Past past
+    cdef bytes head
+    cdef dict acl_numbers
+
+    def __init__(self, State state):
+        cdef Buffer out = Buffer()
+        cdef Session session
+        put_long(out, state.zxid)
+        put_int(out, len(state.sessions))
+        for session in state.sessions.values():
+            put_long(out, session.id)
+            put_long(out, session.claim)
+            put_long(out, session.touched)
+            put_int(out, session.timeout)
+            put_span(out, span(session.secret))
+        self.head = MAGIC + block(out)
+        self.acl_numbers = {}
+        self.tree = state.tree
+        self.past = self.tree.freeze()
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Buffer out = Buffer()
+        cdef const Znode* node
+        if self.past is None:
+            raise StopIteration
+        if self.head is not None:
+            head, self.head = self.head, None
+            return head
+        while self.past.reached < self.past.end and out.size < BLOCK_BYTES:
+            node = self.tree.recall(self.past)
+            if node:
+                self._put_znode(out, self.past.reached - 1, node)
+        if out.size == 0:
+            self.close()
+        return block(out)
+
+    def __del__(self):
+        self.close()
+
+    def close(self):
+        if self.past is not None:
+            self.tree.pasts.remove(self.past)
+            self.tree = self.past = None
+
+    cdef int _put_znode(self, Buffer out, int32_t slot, const Znode* node) except -1:
+        cdef Acl acl = <Acl>node.acl
+        cdef Py_ssize_t known = len(self.acl_numbers)
+        cdef int32_t number = self.acl_numbers.setdefault(acl, known)
+        put_int(out, slot)
+        put_int(out, number)
+        if number == known:
+            put_span(out, span(acl.wire))
+        put_span(out, path_of(node))
+        put_span(out, data_of(node))
+        put_long(out, node.stat.czxid)
+        put_long(out, node.stat.mzxid)
+        put_long(out, node.stat.pzxid)
+        put_long(out, node.stat.ctime)
+        put_long(out, node.stat.mtime)
+        put_long(out, node.stat.owner)
+        put_int(out, <int32_t>node.stat.version)
+        put_int(out, <int32_t>node.stat.aversion)
+        return put_int(out, <int32_t>node.stat.created)
+
+
+def restore(State state, stream):
+    """Replace all of `state`. The old tree goes first, so memory never holds both."""
+    cdef Reader source
+    cdef list acls = []
+    magic = stream.read(len(MAGIC))
+    if magic != MAGIC:
+        raise ValueError(f"the snapshot starts with {magic!r}, but this server reads {MAGIC!r}")
+    state.reset(Tree())
+    load_sessions(state, next_block(stream))
+    while znodes := next_block(stream):
+        source = reader(span(znodes))
+        while source.left:
+            load_znode(state.tree, &source, acls)
+    require(state.tree.count > CONFIG)
+    state.tree.link_loaded()
+
+
+cdef int load_sessions(State state, bytes head) except -1:
+    cdef Reader source = reader(span(head))
+    cdef Session session
+    state.zxid = read_long(&source)
+    for _ in range(read_count(&source)):
+        session = Session()
+        session.id = read_long(&source)
+        session.claim = read_long(&source)
+        session.touched = read_long(&source)
+        session.timeout = read_int(&source)
+        session.secret = copied(read_span(&source))
+        state.sessions[session.id] = session
+    return require(not source.failed)
+
+
+cdef int load_znode(Tree tree, Reader* source, list acls) except -1:
+    cdef int32_t slot = read_int(source)
+    cdef int32_t number = read_int(source)
+    cdef Stat stat
+    if number == len(acls):
+        acls.append(interned(copied(read_span(source))))
+    cdef Span path = read_span(source)
+    cdef Span data = read_span(source)
+    stat.czxid = read_long(source)
+    stat.mzxid = read_long(source)
+    stat.pzxid = read_long(source)
+    stat.ctime = read_long(source)
+    stat.mtime = read_long(source)
+    stat.owner = read_long(source)
+    stat.version = read_int(source)
+    stat.aversion = read_int(source)
+    stat.created = read_int(source)
+    require(not source.failed and 0 <= number < len(acls) and is_valid(path))
+    require(tree.used <= slot < 1 << 30 and (slot == tree.used or tree.used > CONFIG))
+    return tree.load(slot, new_znode(path, data, acls[number], &stat))
+
+
+cdef bytes block(Buffer out):
+    return out.size.to_bytes(4, "big") + copied(contents(out))
+
+
+cdef bytes next_block(stream):
+    cdef bytes prefix = stream.read(4)
+    size = int.from_bytes(prefix, "big")
+    cdef bytes body = stream.read(size)
+    require(len(prefix) == 4 and len(body) == size)
+    return body
+
+
+cdef inline int require(bint holds) except -1:
+    if not holds:
+        raise ValueError("the snapshot does not hold a whole znode tree")
+    return 0

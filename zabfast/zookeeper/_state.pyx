@@ -1,0 +1,213 @@
+"""The replicated state, a tree and its sessions, and how each log entry changes it.
+
+Replies and watch events are produced here, entry by entry, which is what keeps them in order.
+Nothing that a local client does in return touches the replicated fields.
+"""
+
+cimport cython
+
+from zabfast.zookeeper cimport _entries as entries
+from zabfast.zookeeper._client cimport ADMITTED, AHEAD, EXPIRED, OVERTAKEN, Verdict
+from zabfast.zookeeper._codes cimport CLOSE_SESSION, OK
+from zabfast.zookeeper._tree cimport CONFIG, NOWHERE
+from zabfast.zookeeper._wire cimport (
+    contents, copied, read_byte, read_int, read_long, read_span, reader, rest, span,
+)
+from zabfast.zookeeper._writes cimport Sender, write
+from zabfast.zookeeper._znode cimport CONTAINER, Znode, data_of, path_of
+
+
+@cython.final
+cdef class Session:
+    """Its id is the zxid that opened it. `touched` is a zxid too, and `timeout` is in ms.
+
+    `client` is its connection, if that is to this server. The other fields are replicated.
+    """
+
+
+@cython.final
+cdef class State:
+    def __init__(self):
+        self.watches = Watches()
+        self.arrivals = {}  # by ticket: the clients whose handshake is on its way through the log
+        self.unsettled = []  # clients put themselves here when a batch gives them work
+        self.reply = Buffer()
+        self.reset(Tree())
+        self.tree.plant()
+
+    cdef int reset(self, Tree tree) except -1:
+        self.tree = tree
+        self.changes = Changes(tree, self.watches)
+        self.sessions = {}
+        self.recent = None
+        return 0
+
+    def apply_batch(self, batch):
+        cdef bint local = batch.local
+        cdef Client client
+        self.changes.time = <int64_t>(batch.time * 1000)
+        self.zxid = batch.zxids.start - 1
+        for entry in batch:
+            self.zxid += 1
+            self.changes.zxid = self.zxid
+            self._apply(entry, local)
+        for client in self.unsettled:
+            client.settle()
+        self.unsettled.clear()
+
+    def reapable(self, double now):
+        """The paths of the containers and TTL nodes that are due at `now`, in s since 1970."""
+        cdef int32_t slot
+        return [
+            copied(path_of(self.tree.slots[slot].node))
+            for slot in self.tree.owned_by(CONTAINER)
+            if is_due(self.tree.slots[slot].node, <int64_t>(now * 1000))
+        ]
+
+    def ephemerals_of(self, int64_t session):
+        cdef int32_t slot
+        return [copied(path_of(self.tree.slots[slot].node)) for slot in self.tree.owned_by(session)]
+
+    @property
+    def servers(self):
+        """The lines that /zookeeper/config was last given."""
+        return copied(data_of(self.tree.slots[CONFIG].node)).rpartition(b"version=")[0]
+
+    cdef Session resumable(self, int64_t id, bytes secret):
+        cdef Session session = self.sessions.get(id)
+        return session if session is not None and session.secret == secret else None
+
+    cdef int detach(self, Client client) except -1:
+        """Forget a closed connection. Its session lives on."""
+        cdef Session session = self.sessions.get(client.session)
+        if session is not None and session.client is client:
+            session.client = None
+        return self.watches.forget(client)
+
+    cdef int _apply(self, bytes entry, bint local) except -1:
+        cdef Reader source = reader(span(entry))
+        cdef int version = read_byte(&source)
+        cdef int kind = read_byte(&source)
+        if version != entries.FORMAT:
+            raise ValueError(f"entry {self.zxid:#x} has format {version}, unknown to this server")
+        if kind == entries.REQUEST:
+            self._request(&source)
+        elif kind == entries.CONNECT:
+            self._connect(&source, local)
+        elif kind == entries.TOUCH:
+            self._touch(&source)
+        elif kind == entries.EXPIRE:
+            self._expire(&source)
+        elif kind == entries.REAP:
+            self._reap(&source)
+        elif kind == entries.CONFIGURE:
+            self._configure(&source)
+        else:
+            raise ValueError(f"entry {self.zxid:#x} is of kind {kind}, unknown to this server")
+        if source.failed:
+            raise ValueError(f"entry {self.zxid:#x} is cut short")
+        return 0
+
+    cdef Session _claimed(self, Reader* source):
+        """Read a session's id and claim. None if it has ended or moved to another connection."""
+        cdef int64_t id = read_long(source)
+        cdef int64_t claim = read_long(source)
+        if self.recent is None or self.recent.id != id:
+            self.recent = self.sessions.get(id)
+        return self.recent if self.recent is not None and self.recent.claim == claim else None
+
+    cdef int _request(self, Reader* source) except -1:
+        cdef Session session = self._claimed(source)
+        cdef Sender sender
+        sender.credentials = read_span(source)
+        cdef int32_t opcode = read_int(source)
+        cdef int outcome = OK
+        if session is None:
+            return 0
+        sender.session = session.id
+        self.reply.size = 0
+        if opcode == CLOSE_SESSION:
+            self._end(session)
+        else:
+            outcome = write(self.changes, &sender, opcode, rest(source), self.reply)
+        if session.client is not None:
+            session.client.complete(outcome, contents(self.reply))
+        return 0
+
+    cdef int _connect(self, Reader* source, bint local) except -1:
+        cdef int64_t ticket = read_long(source)
+        cdef int64_t applied = read_long(source)
+        cdef int64_t seen = read_long(source)
+        cdef int64_t id = read_long(source)
+        cdef int32_t timeout = read_int(source)
+        cdef bytes secret = copied(read_span(source))
+        cdef Client client = self.arrivals.pop(ticket, None) if local else None
+        cdef Session session = self.resumable(id, secret) if id else Session()
+        cdef Verdict verdict = ADMITTED
+        if seen >= self.zxid:
+            verdict = AHEAD
+        elif session is None:
+            verdict = EXPIRED
+        elif session.claim > applied:
+            # This may have waited on a cut-off server while its client gave up and went elsewhere.
+            verdict = OVERTAKEN
+        else:
+            if session.client is not None:
+                session.client.drop()
+            session.id = id = id or self.zxid
+            session.claim = session.touched = self.zxid
+            session.timeout = timeout
+            session.secret = secret
+            session.client = client
+            self.sessions[id] = session
+        if client is not None:
+            client.judge(verdict, id, self.zxid)
+        return 0
+
+    cdef int _touch(self, Reader* source) except -1:
+        cdef Session session
+        while source.left:
+            session = self._claimed(source)
+            if session is not None:
+                session.touched = self.zxid
+                if session.client is not None:
+                    session.client.renew()
+        return 0
+
+    cdef int _expire(self, Reader* source) except -1:
+        cdef Session session = self.sessions.get(read_long(source))
+        cdef int64_t touched = read_long(source)
+        cdef int64_t epoch = read_long(source)
+        if session is not None and session.touched == touched and epoch == self.zxid >> 32:
+            if session.client is not None:
+                session.client.drop()
+            self._end(session)
+        return 0
+
+    cdef int _end(self, Session session) except -1:
+        del self.sessions[session.id]
+        self.recent = None
+        for slot in self.tree.owned_by(session.id):
+            self.changes.delete(slot)
+        return 0
+
+    cdef int _reap(self, Reader* source) except -1:
+        cdef int32_t slot = self.tree.find(read_span(source))
+        if slot != NOWHERE and is_due(self.tree.slots[slot].node, self.changes.time):
+            self.changes.delete(slot)
+        return 0
+
+    cdef int _configure(self, Reader* source) except -1:
+        cdef bytes servers = copied(read_span(source))
+        cdef bytes text = servers + f"version={self.zxid:x}".encode()
+        if servers != self.servers:
+            self.changes.set_data(CONFIG, span(text))
+        return 0
+
+
+cdef bint is_due(const Znode* node, int64_t now) noexcept:
+    if node.children or node.stat.owner > CONTAINER:
+        return False
+    if node.stat.owner == CONTAINER:
+        return node.stat.created != 0
+    return node.stat.mtime < now - (CONTAINER - node.stat.owner)

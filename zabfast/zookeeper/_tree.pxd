@@ -1,0 +1,64 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint32_t
+
+from zabfast.zookeeper._acl cimport Acl
+from zabfast.zookeeper._wire cimport Span
+from zabfast.zookeeper._znode cimport Stat, Znode
+
+cdef enum:
+    NOWHERE = -1
+    # The built-in znodes have the first slots.
+    ROOT = 0
+    CONFIG = 3
+
+cdef struct Slot:
+    Znode* node  # NULL while vacant
+    uint32_t hash
+    int32_t next_in_bucket
+    int32_t parent
+    int32_t first_child
+    int32_t next_sibling
+    int32_t previous_sibling
+
+
+@cython.final
+cdef class Past:
+    cdef Znode** saved
+    cdef int32_t reached
+    cdef int32_t end
+
+
+@cython.final
+cdef class Tree:
+    cdef Slot* slots
+    cdef int32_t used
+    cdef int32_t capacity
+    cdef int32_t* buckets
+    cdef list vacant
+    cdef dict owned
+    cdef list pasts
+    cdef readonly Py_ssize_t count
+    cdef readonly Py_ssize_t ephemerals
+    cdef readonly int64_t data_bytes
+
+    cdef int plant(self) except -1
+    cdef int32_t find(self, Span path) noexcept
+    cdef int access(self, int32_t slot, int permissions, Span credentials) except -1
+    cdef int32_t add(self, int32_t parent, Znode* node) except -1
+    cdef int remove(self, int32_t slot) except -1
+    cdef Stat* edit(self, int32_t slot) except NULL
+    cdef int rewrite(self, int32_t slot, Span data, Acl acl) except -1
+    cdef list owned_by(self, int64_t owner)
+
+    cdef Past freeze(self)
+    cdef const Znode* recall(self, Past past) noexcept
+    cdef int reserve(self, int32_t count) except -1
+    cdef int load(self, int32_t slot, Znode* node) except -1
+    cdef int link_loaded(self) except -1
+
+    cdef int _place(self, int32_t slot, Znode* node) except -1
+    cdef void _chain(self, int32_t slot) noexcept
+    cdef void _link(self, int32_t slot, int32_t parent) noexcept
+    cdef void _unlink(self, int32_t slot) noexcept
+    cdef void _count_descendants(self, int32_t ancestor, int32_t change) noexcept
+    cdef int _preserve(self, int32_t slot) except -1

@@ -1,0 +1,13 @@
+from typing import final
+
+@final
+class Past: ...
+
+@final
+class Tree:
+    @property
+    def count(self) -> int: ...
+    @property
+    def ephemerals(self) -> int: ...
+    @property
+    def data_bytes(self) -> int: ...

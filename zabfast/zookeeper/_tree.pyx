@@ -1,0 +1,254 @@
+"""Storage for the znodes.
+
+Znodes sit in an array of slots, which links them by number into a hash table of paths and into
+lists of siblings. Python's collector sees none of them. A new znode takes the lowest vacant slot,
+so replicas agree on slots, and their snapshots agree byte for byte.
+
+Freezing the tree for a snapshot copies nothing. Instead, the first change to a slot that the
+snapshot has yet to reach puts a copy aside.
+"""
+
+from heapq import heappop, heappush
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from libc.string cimport memset
+
+from zabfast.zookeeper._acl cimport allows, for_everyone
+from zabfast.zookeeper._codes cimport MAY_READ, NO_AUTH, NO_NODE, OK
+from zabfast.zookeeper._paths cimport parent_of
+from zabfast.zookeeper._wire cimport same, span
+from zabfast.zookeeper._znode cimport (
+    CONTAINER, PERSISTENT, copy_with, data_of, fill, free_znode, new_znode, path_of,
+)
+
+
+cdef extern from "Python.h":
+    ctypedef struct PyHash_FuncDef:
+        Py_hash_t (*hash)(const void*, Py_ssize_t) noexcept
+    PyHash_FuncDef* PyHash_GetFuncDef()
+
+# Python's own keyed hash, so that no choice of paths can fill one bucket.
+cdef PyHash_FuncDef* hasher = PyHash_GetFuncDef()
+cdef Znode was_vacant  # its address marks a slot that was filled after the freeze
+
+
+@cython.final
+cdef class Past:
+    """The slots from `reached` to `end`, where they have changed since the tree was frozen."""
+
+    def __dealloc__(self):
+        for slot in range(self.end):
+            if self.saved[slot] != &was_vacant:
+                free_znode(self.saved[slot])
+        PyMem_Free(self.saved)
+
+
+@cython.final
+cdef class Tree:
+    def __cinit__(self):
+        self.vacant = []  # a heap
+        self.owned = {}  # a session, or CONTAINER for containers and TTL nodes: a set of slots
+        self.pasts = []
+        self.reserve(1)
+
+    def __dealloc__(self):
+        for slot in range(self.used):
+            free_znode(self.slots[slot].node)
+        PyMem_Free(self.slots)
+        PyMem_Free(self.buckets)
+
+    cdef int plant(self) except -1:
+        """Give an empty tree its built-in znodes."""
+        cdef Stat stat = Stat(0, 0, 0, 0, 0, PERSISTENT, 0, 0, 0)
+        for slot, path in enumerate([b"/", b"/zookeeper", b"/zookeeper/quota"]):
+            self.load(slot, new_znode(span(path), span(b""), for_everyone(31), &stat))
+        stat.aversion = <uint32_t>-1
+        path = b"/zookeeper/config"
+        self.load(CONFIG, new_znode(span(path), span(b""), for_everyone(MAY_READ), &stat))
+        return self.link_loaded()
+
+    cdef int32_t find(self, Span path) noexcept:
+        if path.size == 0:
+            return ROOT  # as in ZooKeeper
+        cdef uint32_t hash = <uint32_t>hasher.hash(path.start, path.size)
+        cdef int32_t slot = self.buckets[hash & (self.capacity - 1)]
+        while slot != NOWHERE:
+            if self.slots[slot].hash == hash and same(path_of(self.slots[slot].node), path):
+                break
+            slot = self.slots[slot].next_in_bucket
+        return slot
+
+    cdef int access(self, int32_t slot, int permissions, Span credentials) except -1:
+        """OK if `find` found a znode and its access list grants any of `permissions`."""
+        if slot == NOWHERE:
+            return NO_NODE
+        return OK if allows(<Acl>self.slots[slot].node.acl, permissions, credentials) else NO_AUTH
+
+    cdef int32_t add(self, int32_t parent, Znode* node) except -1:
+        cdef int32_t slot = heappop(self.vacant) if self.vacant else self.used
+        self._preserve(slot)
+        self._place(slot, node)
+        self._link(slot, parent)
+        return slot
+
+    cdef int remove(self, int32_t slot) except -1:
+        """For a znode without children."""
+        cdef Znode* node = self.slots[slot].node
+        cdef int32_t* link = &self.buckets[self.slots[slot].hash & (self.capacity - 1)]
+        self._preserve(slot)
+        self._unlink(slot)
+        while link[0] != slot:
+            link = &self.slots[link[0]].next_in_bucket
+        link[0] = self.slots[slot].next_in_bucket
+        if node.stat.owner != PERSISTENT:
+            owner = max(node.stat.owner, CONTAINER)
+            self.owned[owner].remove(slot)
+            if not self.owned[owner]:
+                del self.owned[owner]
+        self.count -= 1
+        self.ephemerals -= node.stat.owner > 0
+        self.data_bytes -= node.path_size + data_of(node).size
+        self.slots[slot].node = NULL
+        free_znode(node)
+        heappush(self.vacant, slot)
+        return 0
+
+    cdef Stat* edit(self, int32_t slot) except NULL:
+        self._preserve(slot)
+        return &self.slots[slot].node.stat
+
+    cdef int rewrite(self, int32_t slot, Span data, Acl acl) except -1:
+        """Replace a znode's data and access list. The znode may move in memory."""
+        cdef Znode* node = self.slots[slot].node
+        self._preserve(slot)
+        self.data_bytes += data.size - data_of(node).size
+        if data.size != data_of(node).size or acl is not <Acl>node.acl:
+            self.slots[slot].node = copy_with(node, data, acl)
+            free_znode(node)
+        elif data.start != data_of(node).start:
+            fill(node, data)
+        return 0
+
+    cdef list owned_by(self, int64_t owner):
+        return sorted(self.owned.get(owner, ()))
+
+    cdef Past freeze(self):
+        """Start to remember the tree as it is. Take the result out of `pasts` to stop."""
+        cdef Past past = Past()
+        past.saved = <Znode**>PyMem_Calloc(self.used, sizeof(Znode*))
+        if not past.saved:
+            raise MemoryError()
+        past.end = self.used
+        self.pasts.append(past)
+        return past
+
+    cdef const Znode* recall(self, Past past) noexcept:
+        """What the next slot held at the freeze, if anything."""
+        cdef Znode* saved = past.saved[past.reached]
+        past.reached += 1
+        if saved == &was_vacant:
+            return NULL
+        return saved if saved else self.slots[past.reached - 1].node
+
+    cdef int _preserve(self, int32_t slot) except -1:
+        cdef Past past
+        cdef Znode* node
+        if not self.pasts:
+            return 0
+        for past in self.pasts:
+            if past.reached <= slot < past.end and not past.saved[slot]:
+                node = self.slots[slot].node
+                past.saved[slot] = (
+                    copy_with(node, data_of(node), <Acl>node.acl) if node else &was_vacant
+                )
+        return 0
+
+    cdef int reserve(self, int32_t count) except -1:
+        """Make room for `count` slots. Rehashing reads only the slots: a few ms for a million."""
+        cdef size_t capacity = max(self.capacity, 16)
+        if count <= self.capacity:
+            return 0
+        while capacity < <size_t>count:
+            capacity *= 2
+        if capacity > 1 << 30:
+            raise MemoryError("too many znodes")
+        self.slots = <Slot*>resized(self.slots, capacity * sizeof(Slot))
+        self.buckets = <int32_t*>resized(self.buckets, capacity * sizeof(int32_t))
+        self.capacity = capacity
+        memset(self.buckets, NOWHERE, capacity * sizeof(int32_t))
+        for slot in range(self.used):
+            if self.slots[slot].node:
+                self._chain(slot)
+        return 0
+
+    cdef int load(self, int32_t slot, Znode* node) except -1:
+        """Put a znode in a slot above all those so far. `link_loaded` must follow the last."""
+        self.reserve(slot + 1)
+        while self.used < slot:
+            self.slots[self.used].node = NULL
+            self.vacant.append(self.used)
+            self.used += 1
+        return self._place(slot, node)
+
+    cdef int link_loaded(self) except -1:
+        cdef int32_t slot, parent
+        for slot in range(ROOT + 1, self.used):
+            if self.slots[slot].node:
+                parent = self.find(parent_of(path_of(self.slots[slot].node)))
+                if parent == NOWHERE or parent == slot:
+                    raise ValueError("a znode has no parent")
+                self._link(slot, parent)
+        return 0
+
+    cdef int _place(self, int32_t slot, Znode* node) except -1:
+        cdef uint32_t hash = <uint32_t>hasher.hash(path_of(node).start, node.path_size)
+        if slot == self.used:
+            self.reserve(slot + 1)
+            self.used += 1
+        self.slots[slot] = Slot(node, hash, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
+        self._chain(slot)
+        self.count += 1
+        self.ephemerals += node.stat.owner > 0
+        self.data_bytes += node.path_size + data_of(node).size
+        if node.stat.owner != PERSISTENT:
+            self.owned.setdefault(max(node.stat.owner, CONTAINER), set()).add(slot)
+        return 0
+
+    cdef void _chain(self, int32_t slot) noexcept:
+        cdef int32_t* bucket = &self.buckets[self.slots[slot].hash & (self.capacity - 1)]
+        self.slots[slot].next_in_bucket = bucket[0]
+        bucket[0] = slot
+
+    cdef void _link(self, int32_t slot, int32_t parent) noexcept:
+        cdef int32_t sibling = self.slots[parent].first_child
+        self.slots[slot].parent = parent
+        self.slots[slot].next_sibling = sibling
+        if sibling != NOWHERE:
+            self.slots[sibling].previous_sibling = slot
+        self.slots[parent].first_child = slot
+        self.slots[parent].node.children += 1
+        self._count_descendants(parent, 1 + self.slots[slot].node.descendants)
+
+    cdef void _unlink(self, int32_t slot) noexcept:
+        cdef Slot* leaving = &self.slots[slot]
+        if leaving.previous_sibling == NOWHERE:
+            self.slots[leaving.parent].first_child = leaving.next_sibling
+        else:
+            self.slots[leaving.previous_sibling].next_sibling = leaving.next_sibling
+        if leaving.next_sibling != NOWHERE:
+            self.slots[leaving.next_sibling].previous_sibling = leaving.previous_sibling
+        self.slots[leaving.parent].node.children -= 1
+        self._count_descendants(leaving.parent, -1)
+
+    cdef void _count_descendants(self, int32_t ancestor, int32_t change) noexcept:
+        while ancestor != NOWHERE:
+            self.slots[ancestor].node.descendants += change
+            ancestor = self.slots[ancestor].parent
+
+
+cdef void* resized(void* memory, size_t size) except NULL:
+    memory = PyMem_Realloc(memory, size)
+    if not memory:
+        raise MemoryError()
+    return memory
