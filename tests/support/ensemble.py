@@ -69,6 +69,10 @@ class Ensemble:
         self.ports = {id: next(ports) for id in self.ids}
         self.peer_ports = {id: next(ports) for id in self.ids}
         shared = SETTINGS | (settings or {})
+        if server == "zookeeper":
+            # It takes some settings only as properties of its JVM.
+            properties = [f"-D{key}={value}" for key, value in (settings or {}).items()]
+            self.command = ["java", *properties, *self.command[1:]]
         for id in self.ids if size > 1 else ():
             role = "observer" if id > size - observers else "participant"
             peer = f"127.0.0.1:{self.peer_ports[id]}:{next(ports)}"

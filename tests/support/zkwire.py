@@ -177,6 +177,14 @@ class Connection:
         self.socket.sendall(b"".join(frames))
         return (message for xid, op in expected for message in self._until_reply(xid, op))
 
+    def ended(self):
+        """Whether the server now closes the connection, with no more said."""
+        self.socket.settimeout(10)
+        try:
+            return not self._stream.read(1)
+        except OSError as error:
+            return isinstance(error, ConnectionError)
+
     def _until_reply(self, xid, op):
         while True:
             frame = self._frame()

@@ -1,0 +1,144 @@
+"""Run kazoo's own integration tests, from its installed wheel, against zabfast or ZooKeeper.
+
+Other arguments go to pytest, with paths relative to kazoo/tests: `test_lock.py -x -k cancel`.
+With none, all 231 tests must pass.
+"""
+
+import argparse
+import collections
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import types
+from pathlib import Path
+
+import kazoo
+import pytest
+from support.ensemble import SERVERS
+
+TESTS = 231  # in kazoo 2.11.0, and ZooKeeper 3.8.0 passes them all
+# Tests that start no server are left out too.
+LEFT_OUT = (
+    "test_sasl.py",
+    "test_eventlet_handler.py",  # the same tests again, under another event loop
+    "test_gevent_handler.py",
+    "test_build.py",  # checks kazoo's own CI
+    "TestSSLClient",  # uses Java key stores
+    "TestReconfig::test_no_super_auth",  # names a peer at 0.0.0.0
+    "TestReconfig::test_add_remove_observer",  # the same, and binds every interface
+)
+DROPPED_KEYS = ("secureClientPort", "ssl.", "admin.", "authProvider.", "serverCnxnFactory")
+ADDED_LINES = (
+    "clientPortAddress=127.0.0.1",
+    "admin.enableServer=false",
+    "readonlymode.enabled=true",
+)
+
+
+def loopback_only(event, args):
+    """An audit hook: the tests may name no host but 127.0.0.1."""
+    if event in ("socket.connect", "socket.bind") and isinstance(args[1], tuple):
+        host = args[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = args[0]
+    else:
+        return
+    if host != "127.0.0.1":
+        raise PermissionError(f"{event} for {host!r}, which is not loopback")
+
+
+class Suite:
+    """A pytest plugin that picks the tests, starts their servers and counts the outcomes."""
+
+    def __init__(self, command):
+        self.command = command
+        self.directory = Path.cwd()
+        self.servers = []
+        self.outcomes = {}
+
+    def start_server(self, args):
+        """Stands in for the Popen with which kazoo's harness would start Java."""
+        cfg = Path(args[-1])
+        lines = cfg.read_text().replace("=localhost:", "=127.0.0.1:").splitlines()
+        lines = [line for line in lines if not line.startswith(DROPPED_KEYS)]
+        lines += [a.removeprefix("-Dzookeeper.") for a in args if "superDigest" in a]
+        cfg.write_text("\n".join([*lines, *ADDED_LINES, ""]))
+        with open(cfg.with_name("server.log"), "ab") as log:
+            server = subprocess.Popen(
+                [*self.command, cfg], stdout=log, stderr=log, cwd=self.directory
+            )
+        self.servers.append(server)
+        return server
+
+    def pytest_configure(self):
+        # The harness wants these two only to make Java key stores.
+        for name in ("OpenSSL", "jks"):
+            sys.modules[name] = types.ModuleType(name)
+        from kazoo.testing import common
+
+        def no_certificates(cluster):
+            store = types.SimpleNamespace(save=lambda *_: None)
+            cluster._ssl_configuration = {"truststore": store, "keystore": store}
+
+        common.ZookeeperCluster.perform_ssl_certs_generation = no_certificates
+        common.subprocess = types.SimpleNamespace(Popen=self.start_server)
+
+    def pytest_unconfigure(self):
+        logging.disable()  # leaked clients would log after the summary
+        for server in self.servers:
+            server.kill()
+            server.wait()
+
+    def pytest_ignore_collect(self, collection_path):
+        return collection_path.name in LEFT_OUT or None
+
+    def pytest_collection_modifyitems(self, items):
+        from kazoo.testing import KazooTestHarness
+
+        items[:] = [
+            item
+            for item in items
+            if issubclass(item.cls or object, KazooTestHarness)
+            and not any(name in item.nodeid for name in LEFT_OUT)
+        ]
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            for log in sorted(Path(tempfile.gettempdir()).glob("*/server.log")):
+                tail = log.read_text(errors="replace").splitlines()[-30:]
+                report.sections.append((str(log), "\n".join(tail)))
+        if self.outcomes.get(report.nodeid, "passed") == "passed":
+            self.outcomes[report.nodeid] = report.outcome
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--server", choices=SERVERS, default="zabfast")
+    parser.add_argument("--port", default="20000", help="the first of 23 ports to use")
+    options, selection = parser.parse_known_args()
+
+    for key in [key for key in os.environ if key == "CI" or key.startswith("ZOOKEEPER_")]:
+        del os.environ[key]
+    os.environ.update(
+        ZOOKEEPER_VERSION="3.8.0", ZOOKEEPER_CLASSPATH="unused", ZOOKEEPER_PORT_OFFSET=options.port
+    )
+    sys.addaudithook(loopback_only)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    suite = Suite(SERVERS[options.server])
+    os.chdir(Path(kazoo.__file__).with_name("tests"))
+    arguments = f"-c {os.devnull} --rootdir=. -p no:cacheprovider -p no:asyncio --timeout=90"
+    arguments += " -q -rfEs --tb=short --disable-warnings"
+    with tempfile.TemporaryDirectory() as tempfile.tempdir:
+        status = pytest.main([*arguments.split(), *selection], plugins=[suite])
+
+    counts = collections.Counter(suite.outcomes.values())
+    print(*(f"{counts[o]} {o}" for o in ("passed", "failed", "skipped")), sep=", ", flush=True)
+    # A failed test can leave threads behind that would block an ordinary exit.
+    os._exit(status or (not selection and counts["passed"] != TESTS))
+
+
+if __name__ == "__main__":
+    main()
