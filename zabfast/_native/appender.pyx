@@ -1,0 +1,104 @@
+"""Writing a group of frames to the open log segment with one fdatasync, and without the GIL."""
+
+cimport cython
+from libc.errno cimport EINTR, errno
+from posix.types cimport off_t
+from posix.unistd cimport fdatasync
+
+from zabfast._native.clock cimport microseconds
+from zabfast._native.record cimport Prefix, seal_of
+
+import os
+
+
+cdef extern from "<sys/uio.h>" nogil:
+    ssize_t pwritev(int fd, const iovec* parts, int count, off_t offset)
+
+
+cdef enum:
+    RECORDS_PER_WRITE = 256
+    PAGE_BYTES = 1 << 12
+    SMALL_GROUP = 1 << 17
+    MAX_HEADROOM = 1 << 20
+
+cdef char[PAGE_BYTES] zeros
+
+
+@cython.final
+cdef class Appender:
+    def __cinit__(self):
+        self.sync_microseconds = Histogram()
+
+    def switch(self, file, uint64_t salt, size_t offset):
+        """Append to `file`, which is durable, from now on. A simulated one has descriptor -1."""
+        self.close()
+        self.file, self.fd, self.extent = file, file.fileno(), file.size()
+        self.salt, self.offset = salt, offset
+
+    def close(self):
+        if self.file is not None:
+            self.file.close()
+            self.file = None
+
+    cdef int append(self, Envelope** frames, size_t count) except -1 nogil:
+        cdef Prefix[RECORDS_PER_WRITE] prefixes
+        cdef iovec[2 * RECORDS_PER_WRITE] parts
+        cdef size_t i, queued = 0, start = self.offset, end = self.offset, extent, headroom
+        cdef uint64_t began = microseconds()
+        for i in range(count):
+            prefixes[queued].synced, prefixes[queued].extent = self.offset, self.extent
+            prefixes[queued].seal = seal_of(&prefixes[queued], frames[i], self.salt, end)
+            parts[2 * queued] = iovec(&prefixes[queued], sizeof(Prefix))
+            parts[2 * queued + 1] = iovec(frames[i], frames[i].size)
+            end += sizeof(Prefix) + frames[i].size
+            queued += 1
+            if queued == RECORDS_PER_WRITE or i == count - 1:
+                self.write(parts, 2 * queued, start)
+                start, queued = end, 0
+
+        # A sync that grows the file must also commit the file system's journal, which doubles
+        # the cost of a small one. So lay zeros well ahead, a page at a time: the kernel caches
+        # large writes in large pages, which make later small syncs slow.
+        extent, headroom = max(self.extent, end), min(end, <size_t>MAX_HEADROOM)
+        if extent < end + headroom // 4 and end - self.offset < SMALL_GROUP:
+            while extent < end + headroom:
+                parts[0] = iovec(&zeros[0], PAGE_BYTES - extent % PAGE_BYTES)
+                start, extent = extent, extent + parts[0].iov_len
+                self.write(parts, 1, start)
+
+        self.sync()
+        self.offset, self.extent = end, extent
+        self.sync_microseconds.add(microseconds() - began)
+        return 0
+
+    cdef int write(self, iovec* parts, int count, size_t offset) except -1 nogil:
+        cdef ssize_t written
+        while count:
+            if self.fd < 0:
+                with gil:
+                    self.file.write(offset, (<char*>parts.iov_base)[:parts.iov_len])
+                written = parts.iov_len
+            else:
+                written = pwritev(self.fd, parts, count, offset)
+            if written < 0:
+                if errno != EINTR:
+                    self.fail(errno)
+                continue
+            offset += written
+            while count and <size_t>written >= parts.iov_len:
+                written -= parts.iov_len
+                parts, count = parts + 1, count - 1
+            if count:
+                parts[0] = iovec(<char*>parts.iov_base + written, parts.iov_len - written)
+        return 0
+
+    cdef int sync(self) except -1 nogil:
+        if self.fd < 0:
+            with gil:
+                self.file.sync()
+        elif fdatasync(self.fd):
+            self.fail(errno)  # never retried: a second try can succeed after the data is gone
+        return 0
+
+    cdef int fail(self, int code) except -1 with gil:
+        raise OSError(code, os.strerror(code), self.file.path)

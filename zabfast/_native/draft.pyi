@@ -1,0 +1,9 @@
+from collections.abc import Iterable
+from typing import Self, final
+
+from zabfast._native.frame import Frame
+
+@final
+class Draft:
+    def extend(self, entries: Iterable[bytes]) -> Self: ...
+    def seal(self, kind: int, origin: int, incarnation: int, sequence: int) -> Frame: ...

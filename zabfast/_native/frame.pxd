@@ -1,0 +1,66 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from zabfast._native.zxid cimport zxid_t
+
+
+cdef enum:
+    MESSAGE = 0  # the one kind of packet that is not a frame
+    MAX_PAYLOAD = 1 << 24
+    MAX_COUNT = 1 << 24
+    RAGGED = MAX_PAYLOAD + 1  # the stride of entries that differ in size
+
+
+cdef struct Envelope:
+    uint32_t size  # of the whole packet
+    uint32_t kind
+    uint64_t checksum  # of the two fields above, and the rest of a header or a whole message
+
+
+cdef struct Header:
+    Envelope envelope
+    # The leader stamps these.
+    zxid_t first
+    zxid_t previous
+    zxid_t hint
+    int64_t time
+    # The origin seals these.
+    uint64_t body_checksum
+    uint64_t incarnation
+    uint64_t sequence
+    uint32_t origin
+    uint32_t count
+    uint32_t payload
+    uint32_t stride
+
+
+cdef inline size_t padded(size_t size) noexcept nogil:
+    return (size + 7) & ~<size_t>7
+
+
+cdef inline size_t frame_size(size_t payload, size_t count, uint32_t stride) noexcept:
+    return sizeof(Header) + padded(payload) + (padded(4 * count) if stride == RAGGED else 0)
+
+
+cdef inline zxid_t last_of(const Header* header) noexcept:
+    return header.first + header.count - 1
+
+
+@cython.final
+@cython.no_gc
+cdef class Frame:
+    cdef bytearray buffer
+    cdef Header* header
+    cdef bint shared
+
+    cdef char* payload(self) noexcept
+    cdef uint32_t* ends(self) noexcept
+    cdef bytes entry(self, uint32_t index)
+    cdef int seal(self) except -1
+
+
+cdef bytearray allocate(size_t size)
+cdef Frame adopt(bytearray buffer)
+cdef uint64_t checksum_envelope(const char* packet, size_t size) except? 0
+cdef size_t check_header(const char* packet) except 0
+cdef Frame check_body(bytearray buffer)

@@ -1,0 +1,186 @@
+"""A frame: consecutive entries from one origin, encoded and checksummed once.
+
+The same bytes go to the log and to every follower. Behind the `Header` (little-endian) come the
+entries back to back and then, only if they differ in size, a uint32 for where each one ends.
+Both parts are padded to 8 bytes. A frame belongs to one epoch and is never split or merged.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_READ
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.string cimport memcpy
+
+from zabfast._native.zxid cimport follows
+
+import xxhash
+
+from zabfast.errors import ProtocolError
+
+DATA, MEMBERSHIP, TRIM = 1, 2, 3
+MAX_ENTRY_BYTES = MAX_PAYLOAD
+
+cdef object xxh3 = xxhash.xxh3_64_intdigest
+
+
+@cython.final
+@cython.no_gc
+cdef class Frame:
+    """Checked by whatever made it, and immutable once anyone else has seen its bytes."""
+
+    def __init__(self):
+        raise TypeError("frames come from a Draft, an Inbox or a RecordReader")
+
+    @property
+    def wire(self):
+        self.shared = True
+        return self.buffer
+
+    @property
+    def size(self):
+        return self.header.envelope.size
+
+    @property
+    def kind(self):
+        return self.header.envelope.kind
+
+    @property
+    def first(self):
+        return self.header.first
+
+    @property
+    def last(self):
+        return last_of(self.header)
+
+    @property
+    def previous(self):
+        return self.header.previous
+
+    @property
+    def hint(self):
+        """The leader's commit point when it proposed this frame."""
+        return self.header.hint
+
+    @property
+    def time(self):
+        """The leader's wall clock, in microseconds since 1970."""
+        return self.header.time
+
+    @property
+    def origin(self):
+        return self.header.origin
+
+    @property
+    def incarnation(self):
+        return self.header.incarnation
+
+    @property
+    def sequence(self):
+        return self.header.sequence
+
+    @property
+    def count(self):
+        return self.header.count
+
+    @property
+    def data(self):
+        """The entries, back to back."""
+        return memoryview(self.wire).toreadonly()[sizeof(Header):][:self.header.payload]
+
+    def stamp(self, zxid_t first, zxid_t previous, zxid_t hint, int64_t time):
+        """Give the frame its place in the order. Copies it only if its bytes are in use."""
+        cdef Frame frame = adopt(bytearray(self.buffer)) if self.shared else self
+        frame.header.first = first
+        frame.header.previous = previous
+        frame.header.hint = hint
+        frame.header.time = time
+        frame.header.envelope.checksum = checksum_envelope(<char*>frame.header, sizeof(Header))
+        frame.shared = True
+        return frame
+
+    def continues(self, zxid_t last):
+        """Whether the frame may come next in a log that ends at `last`."""
+        return (
+            self.header.previous == last
+            and self.header.hint <= last
+            and follows(last, self.header.first, self.header.count)
+        )
+
+    cdef char* payload(self) noexcept:
+        return <char*>(self.header + 1)
+
+    cdef uint32_t* ends(self) noexcept:
+        return <uint32_t*>(self.payload() + padded(self.header.payload))
+
+    cdef bytes entry(self, uint32_t index):
+        cdef size_t start, size = self.header.stride
+        if size == RAGGED:
+            start = self.ends()[index - 1] if index else 0
+            size = self.ends()[index] - start
+        else:
+            start = index * size
+        return PyBytes_FromStringAndSize(self.payload() + start, size)
+
+    cdef int seal(self) except -1:
+        self.header.body_checksum = checksum_body(self)
+        self.header.envelope.checksum = checksum_envelope(<char*>self.header, sizeof(Header))
+        return 0
+
+
+cdef bytearray allocate(size_t size):
+    return PyByteArray_FromStringAndSize(NULL, size)
+
+
+cdef Frame adopt(bytearray buffer):
+    cdef Frame frame = Frame.__new__(Frame)
+    frame.buffer = buffer
+    frame.header = <Header*>PyByteArray_AS_STRING(buffer)
+    return frame
+
+
+cdef uint64_t checksum(const char* data, size_t size, uint64_t seed) except? 0:
+    return xxh3(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ), seed)
+
+
+cdef uint64_t checksum_envelope(const char* packet, size_t size) except? 0:
+    cdef uint64_t size_and_kind
+    memcpy(&size_and_kind, packet, 8)
+    return checksum(packet + sizeof(Envelope), size - sizeof(Envelope), size_and_kind)
+
+
+cdef uint64_t checksum_body(Frame frame) except? 0:
+    return checksum(frame.payload(), frame.header.envelope.size - sizeof(Header), 0)
+
+
+cdef size_t check_header(const char* packet) except 0:
+    """The size of the frame that starts with these `sizeof(Header)` bytes, safe to allocate."""
+    cdef Header header
+    memcpy(&header, packet, sizeof(Header))
+    if header.envelope.checksum != checksum_envelope(packet, sizeof(Header)):
+        raise ProtocolError("a frame's header fails its checksum")
+    if not (
+        DATA <= header.envelope.kind <= TRIM
+        and 1 <= header.count <= MAX_COUNT
+        and header.payload <= MAX_PAYLOAD
+        and (header.stride == RAGGED or <uint64_t>header.stride * header.count == header.payload)
+        and header.envelope.size == frame_size(header.payload, header.count, header.stride)
+    ):
+        raise ProtocolError("a frame's header contradicts itself")
+    return header.envelope.size
+
+
+cdef Frame check_body(bytearray buffer):
+    """The frame in `buffer`, whose header and length `check_header` has passed."""
+    cdef Frame frame = adopt(buffer)
+    cdef uint32_t* ends = frame.ends()
+    cdef uint32_t index, count = frame.header.count
+    cdef bint disordered = False
+    if frame.header.body_checksum != checksum_body(frame):
+        raise ProtocolError("a frame's body fails its checksum")
+    if frame.header.stride == RAGGED:
+        for index in range(1, count):
+            disordered |= ends[index] < ends[index - 1]
+        if disordered or ends[count - 1] != frame.header.payload:
+            raise ProtocolError("a frame's entries do not add up")
+    return frame

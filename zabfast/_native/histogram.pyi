@@ -1,0 +1,9 @@
+from typing import final
+
+@final
+class Histogram:
+    @property
+    def counts(self) -> list[int]: ...
+    @property
+    def total(self) -> int: ...
+    def observe(self, value: int) -> None: ...

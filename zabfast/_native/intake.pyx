@@ -1,0 +1,130 @@
+"""Where calls enter: each is checked, copied into the open draft and given a future."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.pythread cimport PyThread_get_thread_ident
+
+from zabfast._native.calls cimport Calls
+from zabfast._native.draft cimport Draft
+from zabfast._native.frame cimport MAX_COUNT, MAX_PAYLOAD
+
+import asyncio
+
+from zabfast.errors import NotCommitted
+
+
+cdef enum:
+    FRAME_BYTES = 1 << 18  # a frame is no larger than this, or is a single call
+    CALL_OVERHEAD = 256  # roughly what a waiting call costs besides its entries
+
+cdef object Future = asyncio.Future
+
+
+cdef inline bytes as_bytes(data):
+    return <bytes>data if type(data) is bytes else bytes(memoryview(data))
+
+
+cdef class Intake:
+    """The per-call half of the backlog. A subclass supplies the three per-frame methods."""
+
+    cdef readonly Draft draft
+    cdef readonly Calls calls
+    cdef size_t cost  # of the draft
+    cdef public size_t held, limit
+    cdef public Py_ssize_t crowd  # seal a draft as soon as it has this many calls
+    cdef public bint flush_due
+    cdef object loop, timeout
+    cdef size_t thread
+
+    def __init__(self, loop, size_t limit, double timeout):
+        self.draft, self.calls = Draft(), Calls()
+        self.loop, self.limit, self.timeout = loop, limit, timeout
+        self.thread = <size_t>PyThread_get_thread_ident()
+
+    def propose(self, data, timeout=None):
+        cdef bytes entry = as_bytes(data)
+        timeout = self.admit(len(entry), 1, timeout)
+        self.draft.add(entry, len(entry), 1)
+        return self.enrol(len(entry), None, timeout)
+
+    def propose_many(self, entries, timeout=None):
+        if isinstance(entries, (bytes, bytearray, memoryview, str)):
+            raise TypeError("propose_many takes a sequence of entries; for one entry, use propose")
+        if hasattr(entries, "__array_interface__"):
+            return self.propose_rows(entries, timeout)
+        cdef list items = [as_bytes(item) for item in entries]
+        cdef bytes entry
+        cdef size_t size = 0
+        for entry in items:
+            size += len(entry)
+        timeout = self.admit(size, len(items), timeout)
+        for entry in items:
+            self.draft.add(entry, len(entry), 1)
+        return self.enrol(size + 4 * len(items), len(items), timeout)
+
+    def take(self):
+        """The draft, its calls and their share of `held`. Later calls start a new draft."""
+        taken = self.draft, self.calls, self.cost
+        self.draft, self.calls, self.cost = Draft(), Calls(), 0
+        return taken
+
+    def seal(self):
+        """Close the draft and send it on its way."""
+        raise NotImplementedError
+
+    def flush(self):
+        """Runs once after each loop turn in which calls were made."""
+        raise NotImplementedError
+
+    def refusal(self):
+        """The error for a call made while `held >= limit`."""
+        raise NotImplementedError
+
+    cdef propose_rows(self, array, timeout):
+        import numpy  # here, so that programs without arrays do not pay for it
+
+        cdef Py_buffer rows
+        array = numpy.asarray(array)
+        if array.dtype.hasobject:
+            raise TypeError("an array of Python objects has no bytes to replicate")
+        cdef size_t count = len(array), size = array.nbytes
+        timeout = self.admit(size, count, timeout)
+        if count:
+            PyObject_GetBuffer(numpy.ascontiguousarray(array), &rows, PyBUF_SIMPLE)
+            try:
+                self.draft.add(<char*>rows.buf, size // count, count)
+            finally:
+                PyBuffer_Release(&rows)
+        return self.enrol(size, count, timeout)
+
+    cdef inline admit(self, size_t size, size_t count, timeout):
+        """Refuse the call, or make room for it in the draft and return its timeout."""
+        if self.held >= self.limit:
+            raise self.refusal()
+        if <size_t>PyThread_get_thread_ident() != self.thread:
+            raise RuntimeError("a Node belongs to its loop's thread; threads use BlockingNode")
+        if size > MAX_PAYLOAD:
+            raise NotCommitted(f"{size:,} bytes is over the limit of 16 MiB for one call")
+        if count > MAX_COUNT:
+            raise NotCommitted(f"{count:,} entries is over the limit of {MAX_COUNT:,} for one call")
+        if timeout is None:
+            timeout = self.timeout
+        elif not <double>timeout >= 0:
+            raise ValueError(f"timeout must be a number of seconds, not {timeout}")
+        if self.cost and self.draft.payload + size + self.draft.count + count > FRAME_BYTES:
+            self.seal()
+        return timeout
+
+    cdef inline enrol(self, size_t size, count, timeout):
+        future = Future(loop=self.loop)
+        if count is not None and count == 0:
+            future.set_result(range(0))
+            return future
+        self.calls.add(future, count, timeout)
+        self.cost += size + CALL_OVERHEAD
+        self.held += size + CALL_OVERHEAD
+        if len(self.calls.futures) >= self.crowd or self.draft.payload >= FRAME_BYTES:
+            self.seal()
+        elif not self.flush_due:
+            self.flush_due = True
+            self.loop.call_soon(self.flush)
+        return future

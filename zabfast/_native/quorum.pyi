@@ -1,0 +1,13 @@
+from collections.abc import Collection
+from typing import final
+
+MAX_VOTERS: int
+
+def majority(voters: int) -> int: ...
+
+@final
+class Quorum:
+    def __new__(cls, voters: Collection[int]) -> Quorum: ...
+    @property
+    def reached(self) -> int: ...
+    def mark(self, voter: int, mark: int) -> int: ...

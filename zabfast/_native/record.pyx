@@ -1,0 +1,82 @@
+"""Reading a log segment's records. A record is a `Prefix` and a frame, on an 8-byte boundary."""
+
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING
+from libc.string cimport memcpy
+
+from zabfast._native.frame cimport Header, allocate, check_body, check_header
+
+from zabfast.errors import ProtocolError
+
+
+cdef enum:
+    WINDOW_BYTES = 1 << 16
+
+PREFIX_BYTES = sizeof(Prefix)
+
+
+@cython.final
+cdef class RecordReader:
+    """Iterates over the frames from `offset` on, and stops at the first place that holds none."""
+
+    cdef object file
+    cdef uint64_t salt
+    cdef readonly size_t offset  # of the next record
+    cdef readonly size_t extent  # the file's length, as the records read so far knew it
+    cdef bytearray window
+    cdef size_t window_start, window_end
+
+    def __cinit__(self, file, uint64_t salt, size_t offset):
+        self.file, self.salt, self.offset = file, salt, offset
+        self.window = allocate(WINDOW_BYTES)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef Prefix* prefix = self.head_at(self.offset)
+        if prefix == NULL or not self.is_sealed(prefix, self.offset):
+            raise StopIteration
+        cdef size_t size, start = self.offset + sizeof(Prefix)
+        cdef size_t in_window = self.window_end - start
+        try:
+            size = check_header(<char*>(prefix + 1))
+            buffer = allocate(size)
+            memcpy(PyByteArray_AS_STRING(buffer), prefix + 1, min(size, in_window))
+            if size > in_window:
+                rest = memoryview(buffer)[in_window:]
+                if self.file.read_into(self.window_end, rest) < len(rest):
+                    raise StopIteration
+            frame = check_body(buffer)
+        except ProtocolError:
+            raise StopIteration from None
+        self.offset = start + size
+        self.extent = max(self.extent, prefix.extent)
+        return frame
+
+    def was_synced(self):
+        """Whether a later record proves that the bytes at `offset` were once durable.
+
+        A later record alone proves nothing: unsynced writes reach the disk in any order.
+        """
+        cdef size_t offset = self.offset
+        cdef Prefix* prefix = self.head_at(offset)
+        while prefix != NULL:
+            if self.offset < prefix.synced <= offset and self.is_sealed(prefix, offset):
+                return True
+            offset += 8
+            prefix = self.head_at(offset)
+        return False
+
+    cdef inline bint is_sealed(self, const Prefix* prefix, size_t offset) noexcept:
+        return prefix.seal == seal_of(prefix, <Envelope*>(prefix + 1), self.salt, offset)
+
+    cdef inline Prefix* head_at(self, size_t offset) except? NULL:
+        """The prefix and frame header at `offset`, or NULL if the file ends before them."""
+        cdef size_t end = offset + sizeof(Prefix) + sizeof(Header)
+        if offset < self.window_start or end > self.window_end:
+            self.window_start = offset
+            self.window_end = offset + self.file.read_into(offset, self.window)
+            if end > self.window_end:
+                return NULL
+        return <Prefix*>(PyByteArray_AS_STRING(self.window) + offset - self.window_start)
