@@ -1,0 +1,1 @@
+"""A node's durable state. docs/internals.md describes the files."""

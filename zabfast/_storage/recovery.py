@@ -1,0 +1,103 @@
+"""Reading a data directory back: what it holds, whether that is whole, and what to do if not."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from zabfast._ledger import Ledger, Membership
+from zabfast._native.frame import Frame
+from zabfast._native.zxid import show
+from zabfast._storage import segment, snapshot, state
+from zabfast._storage.files import Directory
+from zabfast._storage.segment import Segment
+from zabfast._storage.state import State
+from zabfast.errors import ConfigError, DataDamaged
+
+log = logging.getLogger("zabfast")
+
+
+@dataclass
+class Contents:
+    state: State
+    start: Ledger  # the snapshot's, or that of an empty log
+    tail: Ledger
+    committed: int = 0
+    snapshot_size: int = 0
+    segments: list[Segment] = field(default_factory=list)
+
+
+def recover(directory: Directory, node: int, configured: Membership) -> Contents:
+    """What the directory holds, all of it checked and durable. A new one is set up."""
+    directory.sync()  # a killed process may have left its renames in the cache
+    known = State(node=node)
+    try:
+        if state.NAME in directory.names() or _history_files(directory):
+            known = state.read_state(directory)
+        if known.node != node:
+            raise ConfigError(
+                f"{directory.path} belongs to node {known.node}, not node {node}:"
+                " correct the id, or give this node a data_dir of its own"
+            )
+        contents = examine(directory, known, configured)
+    except DataDamaged as error:
+        if configured.voters.keys() == {node}:
+            raise DataDamaged(
+                f"{error}. There is no other voter to recover from: restore a backup"
+            ) from None
+        log.error("node %d: %s. Setting its files aside, to recover from its peers", node, error)
+        contents = examine(directory, _set_aside(directory, known), configured)
+    state.create_state(directory, contents.state)
+    return contents
+
+
+def examine(directory: Directory, known: State, configured: Membership) -> Contents:
+    """Check every byte that `known` relies on, and change nothing."""
+    start, size = Ledger(known.founders or configured), 0
+    if known.snapshot:
+        with closing(snapshot.SnapshotReader(directory, known.snapshot)) as reader:
+            start, size = reader.header.ledger, sum(map(len, reader))
+            if reader.header.cluster != known.cluster:
+                raise DataDamaged(f"{directory.path}/{known.snapshot} is from another cluster")
+    contents = Contents(known, start, start.copy(), start.zxid, size)
+    for frame in scan_log(directory, known, contents.segments):
+        if frame.last > start.zxid:
+            if frame.previous != contents.tail.zxid:
+                raise DataDamaged(f"{directory.path} lacks entries after {show(start.zxid)}")
+            contents.tail.record(frame)
+            contents.committed = max(contents.committed, frame.hint)
+    if contents.segments and contents.segments[-1].last != contents.tail.zxid:
+        raise DataDamaged(f"{directory.path} has a log and a snapshot that do not meet")
+    return contents
+
+
+def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Iterator[Frame]:
+    """Every frame of the log, in order. Fills `segments` as it goes."""
+    numbers = range(known.oldest_segment, known.newest_segment + 1)
+    segments[:] = [Segment.load(directory, number) for number in numbers]
+    # A truncation only starts a new segment: its base overrules all that came before.
+    for index in reversed(range(len(segments) - 1)):
+        segments[index].cut(segments[index + 1].base)
+    for each, following in pairwise(segments):
+        yield from each.scan(following.base, newest=False)
+    if segments:
+        yield from segments[-1].scan(known.logged, newest=True)
+
+
+def _history_files(directory: Directory) -> list[str]:
+    """Segments and snapshots, set aside or not."""
+    patterns = segment.NAME_PATTERN, snapshot.NAME_PATTERN
+    return [name for name in directory.names() if any(each.search(name) for each in patterns)]
+
+
+def _set_aside(directory: Directory, known: State) -> State:
+    names = _history_files(directory)
+    prefix = f"damaged-{len(names)}-"  # the count grows between damages, so no name is reused
+    for name in names:
+        if not name.startswith("damaged-"):
+            directory.rename(name, prefix + name)
+    directory.sync()
+    return State(
+        node=known.node, cluster=known.cluster, accepted_epoch=known.accepted_epoch, damaged=True
+    )

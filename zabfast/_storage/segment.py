@@ -1,0 +1,113 @@
+"""One file of the log: a header, then records."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import closing
+
+from zabfast._native.appender import Appender
+from zabfast._native.frame import Frame
+from zabfast._native.record import PREFIX_BYTES, RecordReader
+from zabfast._native.zxid import show
+from zabfast._storage.blocks import Versioned, damage, open_required, read_header, write_header
+from zabfast._storage.files import Directory
+
+NAME_PATTERN = re.compile(r"log-(\d{10,})")
+FIRST_RECORD = 512
+_INITIAL_BYTES = 1 << 12
+_INDEX_STEP = 1 << 16
+
+
+def segment_name(number: int) -> str:
+    return f"log-{number:010}"
+
+
+class _Header(Versioned, frozen=True, kw_only=True):
+    number: int
+    base: int
+    salt: int
+    extent: int
+
+
+class Segment:
+    """Holds the frames in (base, last]. The next segment's base overrules any beyond that."""
+
+    def __init__(self, directory: Directory, number: int, base: int, salt: int) -> None:
+        self._directory = directory
+        self._salt = salt
+        self._extent = 0
+        self._index = [(base, FIRST_RECORD)]  # sparse: (previous zxid, offset) of a record
+        self.number = number
+        self.name = segment_name(number)
+        self.base = self.last = base
+        self.end = FIRST_RECORD
+
+    @classmethod
+    def load(cls, directory: Directory, number: int) -> "Segment":
+        with closing(open_required(directory, segment_name(number))) as file:
+            header, _ = read_header(file, 0, _Header)
+            if header.number != number:
+                raise damage(file, 0, f"it is a copy of segment {header.number}")
+        segment = cls(directory, number, header.base, header.salt)
+        segment._extent = header.extent
+        return segment
+
+    def create(self, spare: str | None, appender: Appender) -> None:
+        """Make the file durable, from a spare one if given, and have `appender` write to it."""
+        if spare:
+            self._directory.rename(spare, self.name)
+        file = self._directory.open(self.name, create=True)
+        if file.size() < _INITIAL_BYTES:
+            file.write(0, bytes(_INITIAL_BYTES))
+        header = _Header(number=self.number, base=self.base, salt=self._salt, extent=file.size())
+        write_header(file, 0, header)
+        file.sync()
+        self._directory.sync()
+        appender.switch(file, self._salt, FIRST_RECORD)
+
+    def note(self, frame: Frame) -> None:
+        if self.end - self._index[-1][1] >= _INDEX_STEP:
+            self._index.append((self.last, self.end))
+        self.end += PREFIX_BYTES + frame.size
+        self.last = frame.last
+
+    def cut(self, zxid: int) -> None:
+        self.base, self.last = min(self.base, zxid), min(self.last, zxid)
+
+    def scan(self, through: int, *, newest: bool) -> Iterator[Frame]:
+        """Check and index the frames, which must reach `through`. The newest may go further."""
+        with closing(self._directory.open(self.name)) as file:
+            if newest:
+                # Bytes in the cache may not be on the disk: after a kill they are still dirty,
+                # and after a failed sync they are marked clean all the same.
+                file.sync()
+                file.evict()
+            reader = RecordReader(file, self._salt, FIRST_RECORD)
+            while (newest or self.last < through) and (frame := next(reader, None)):
+                if not frame.continues(self.last):
+                    raise damage(file, self.end, f"the frame does not follow {show(self.last)}")
+                self.note(frame)
+                yield frame
+            if self.last < through or (self.last > through and not newest):
+                raise damage(file, self.end, f"entries up to {show(through)} were written here")
+            if newest and reader.was_synced():
+                raise damage(file, self.end, "a record that was synced fails its checksum")
+            if newest and file.size() < max(self._extent, reader.extent):
+                raise damage(file, file.size(), "the file has been cut short")
+
+    def read(self, after: int, through: int, budget: int) -> list[Frame]:
+        """The frames that end in (after, through], which must be durable, up to `budget` bytes."""
+        entry = bisect_right(self._index, after, key=lambda entry: entry[0]) - 1
+        last, offset = self._index[max(entry, 0)]
+        frames = []
+        with closing(open_required(self._directory, self.name)) as file:
+            reader = RecordReader(file, self._salt, offset)
+            while last < min(through, self.last) and budget > 0:
+                frame = next(reader, None)
+                if frame is None or frame.previous != last:
+                    raise damage(file, reader.offset, "a record fails its checksum")
+                last = frame.last
+                if after < last <= through:
+                    frames.append(frame)
+                    budget -= frame.size
+        return frames
