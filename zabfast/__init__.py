@@ -1,0 +1,50 @@
+"""Fast, durable replication for Python: ZooKeeper's Zab protocol on a Cython hot path."""
+
+from zabfast._native.batch import Batch
+from zabfast._native.frame import MAX_ENTRY_BYTES
+from zabfast._protocol.messages import Role
+from zabfast.config import Config, Tls
+from zabfast.errors import (
+    ApplyError,
+    Compacted,
+    ConfigError,
+    DataDamaged,
+    NotCommitted,
+    OutcomeUnknown,
+    ProtocolError,
+    ResultLost,
+    Stopped,
+    ZabError,
+)
+from zabfast.machine import StateMachine
+from zabfast.node import Node
+from zabfast.replicated import Local, Replicated, command, query
+from zabfast.status import Distribution, PeerStatus, Stats, Status
+
+__all__ = [
+    "MAX_ENTRY_BYTES",
+    "ApplyError",
+    "Batch",
+    "Compacted",
+    "Config",
+    "ConfigError",
+    "DataDamaged",
+    "Distribution",
+    "Local",
+    "Node",
+    "NotCommitted",
+    "OutcomeUnknown",
+    "PeerStatus",
+    "ProtocolError",
+    "Replicated",
+    "ResultLost",
+    "Role",
+    "StateMachine",
+    "Stats",
+    "Status",
+    "Stopped",
+    "Tls",
+    "ZabError",
+    "command",
+    "query",
+]

@@ -1,0 +1,1 @@
+"""Authenticated connections between nodes. What travels on them is not this package's concern."""

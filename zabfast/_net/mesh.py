@@ -1,0 +1,221 @@
+"""One live link to each other node, kept up by dialling from both ends."""
+
+import asyncio
+import errno
+import ipaddress
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+from typing import Any, Protocol
+
+from zabfast._address import split_address
+from zabfast._net.handshake import Credentials, Greeting, Purpose
+from zabfast._net.link import Link, describe
+from zabfast.config import Config
+from zabfast.errors import ConfigError, ProtocolError
+
+log = logging.getLogger("zabfast")
+
+_MAX_STRANGERS = 128  # connections that have yet to prove themselves
+_FIRST_RETRY_SECONDS = 0.01
+
+
+class Listener(Protocol):
+    def on_link_up(self, peer: int) -> None: ...
+    def on_link_down(self, peer: int) -> None: ...
+    def on_data(self, peer: int, link: Link) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Origin:
+    incarnation: int
+    dialler: int
+
+
+class Mesh:
+    def __init__(
+        self,
+        config: Config,
+        incarnation: int,
+        random: Random,
+        listener: Listener,
+        serve_admin: Callable[[Link], Awaitable[None]],
+    ) -> None:
+        self._config, self._random = config, random
+        self._listener, self._serve_admin = listener, serve_admin
+        self._credentials = Credentials(config.secret, config.tls, config.id, incarnation)
+        self._patience = min(2 * config.timeout, 10)  # for connecting and the handshake
+        self._server: asyncio.Server | None = None
+        self._closed = False
+        self._addresses: Mapping[int, str] = {}
+        self._origins: dict[int, _Origin] = {}
+        self._dialling: set[int] = set()
+        self._strangers: dict[Link, None] = {}  # oldest first
+        self._admins: set[Link] = set()
+        self._tasks: dict[asyncio.Task[None], None] = {}
+        self.links: dict[int, Link] = {}
+        self.problems: dict[int, str] = {}  # why there is no link
+
+    async def bind(self) -> None:
+        config, loop = self._config, asyncio.get_running_loop()
+        host, port = split_address(config.bind_address)
+        try:
+            found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            hosts = sorted({str(each[4][0]) for each in found})
+            exposed = not all(ipaddress.ip_address(each).is_loopback for each in hosts)
+            if exposed and not (config.secret or config.tls):
+                raise ConfigError(
+                    f"{config.bind_address} is reachable from other machines, so anyone could"
+                    " write to this node: give every node the same secret=, or tls="
+                )
+            context = self._credentials.server_context
+            self._server = await loop.create_server(
+                partial(Link, self._on_accept),
+                hosts,
+                port,
+                ssl=context,
+                ssl_handshake_timeout=self._patience if context else None,
+            )
+        except OSError as error:
+            remedy = (
+                "stop whatever is using the port, or choose another"
+                if error.errno == errno.EADDRINUSE
+                else "if this machine is reached through NAT, set listen= to a local address"
+            )
+            raise ConfigError(
+                f"cannot listen on {config.bind_address}: {describe(error)}; {remedy}"
+            ) from None
+
+    def reach(self, addresses: Mapping[int, str]) -> None:
+        """Dial these nodes from now on. Any other that proves itself may still dial us."""
+        self._addresses = addresses
+        for peer in addresses:
+            self._keep_dialling(peer)
+
+    def close_silent(self, ticks: int) -> None:
+        """Silence is counted in ticks, so a stall of our own never condemns a peer."""
+        for link in list(self.links.values()):
+            link.silent_ticks += 1
+            if link.silent_ticks > ticks:
+                link.close(f"silent for {self._config.timeout:g} s")
+
+    def descriptors(self) -> list[int]:
+        links = (*self.links.values(), *self._strangers, *self._admins)
+        sockets = [link.transport.get_extra_info("socket") for link in links if not link.closed]
+        sockets += self._server.sockets if self._server else ()
+        return [each.fileno() for each in sockets if each is not None]
+
+    def close(self) -> None:
+        self._closed = True
+        if self._server:
+            self._server.close()
+            self._server = None
+        for link in (*self.links.values(), *self._strangers, *self._admins):
+            link.close("this node has stopped")
+        for task in self._tasks:
+            task.cancel()
+
+    async def wait_closed(self) -> None:
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(coroutine)
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+
+    def _lacks(self, peer: int) -> bool:
+        return peer in self._addresses and peer not in self.links and not self._closed
+
+    def _keep_dialling(self, peer: int) -> None:
+        if self._lacks(peer) and peer not in self._dialling:
+            self._dialling.add(peer)
+            self._spawn(self._dial(peer))
+
+    async def _dial(self, peer: int) -> None:
+        # A link that breaks at once must not be redialled in a tight loop.
+        delay = _FIRST_RETRY_SECONDS if peer in self.problems else 0
+        while True:
+            await asyncio.sleep(delay * self._random.uniform(0.5, 1))
+            if not self._lacks(peer):
+                self._dialling.remove(peer)
+                return
+            delay = min(max(2 * delay, _FIRST_RETRY_SECONDS), self._config.timeout / 2)
+            address = self._addresses[peer]
+            try:
+                async with asyncio.timeout(self._patience):
+                    link, greeting = await self._credentials.dial(address, Purpose.PEER)
+                if greeting.node != peer:
+                    link.close("wrong node")
+                    raise ProtocolError(f"{address} is node {greeting.node}")
+            except (OSError, UnicodeError, ProtocolError) as error:
+                if peer not in self.links:
+                    self._note(
+                        peer, describe(error), alarming=not isinstance(error, ConnectionError)
+                    )
+            else:
+                self._adopt(link, greeting, self._config.id)
+
+    def _on_accept(self, link: Link) -> None:
+        if self._closed:
+            link.close("this node has stopped")
+            return
+        if len(self._strangers) >= _MAX_STRANGERS:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.close("too many unproven connections")
+        self._strangers[link] = None
+        self._spawn(self._answer(link))
+
+    async def _answer(self, link: Link) -> None:
+        try:
+            async with asyncio.timeout(self._patience):
+                greeting = await self._credentials.answer(link)
+        except (OSError, ProtocolError) as error:
+            log.debug("node %d refused a connection: %s", self._config.id, describe(error))
+            link.close(describe(error), flush=True)
+            return
+        finally:
+            self._strangers.pop(link, None)
+        if greeting.purpose is Purpose.PEER:
+            self._adopt(link, greeting, greeting.node)
+            return
+        self._admins.add(link)
+        try:
+            await self._serve_admin(link)
+        except (OSError, ProtocolError) as error:
+            log.debug("node %d lost a command: %s", self._config.id, describe(error))
+        finally:
+            self._admins.discard(link)
+            link.close("done", flush=True)
+
+    def _adopt(self, link: Link, greeting: Greeting, dialler: int) -> None:
+        peer, rival = greeting.node, self._origins.get(greeting.node)
+        # When both ends dial at once, both keep the link that the higher id dialled.
+        outranked = rival and rival.incarnation == greeting.incarnation and rival.dialler > dialler
+        if link.closed or outranked or peer == self._config.id:
+            link.close("not needed", flush=True)
+            return
+        if rival:
+            self.links[peer].close("replaced")
+        self.links[peer], self._origins[peer] = link, _Origin(greeting.incarnation, dialler)
+        self.problems.pop(peer, None)
+        self._listener.on_link_up(peer)
+        if not link.closed:
+            link.attach(partial(self._listener.on_data, peer, link), partial(self._on_close, peer))
+
+    def _on_close(self, peer: int) -> None:
+        link = self.links.pop(peer)
+        del self._origins[peer]
+        if not self._closed:
+            self._note(peer, link.closed or "", alarming=False)
+            self._listener.on_link_down(peer)
+            self._keep_dialling(peer)
+
+    def _note(self, peer: int, problem: str, *, alarming: bool) -> None:
+        if self.problems.get(peer) != problem:
+            self.problems[peer] = problem
+            level = logging.WARNING if alarming else logging.INFO
+            log.log(level, "node %d has no link to node %d: %s", self._config.id, peer, problem)

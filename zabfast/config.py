@@ -1,0 +1,101 @@
+"""A node's settings, checked when they are made."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+
+from zabfast._address import is_wildcard, split_address
+from zabfast._ledger import MAX_MEMBERS, check_id
+from zabfast._native.quorum import MAX_VOTERS
+from zabfast.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Tls:
+    """Mutual TLS from PEM files. Any certificate signed by `ca` is trusted as a peer."""
+
+    cert: str | os.PathLike[str]
+    key: str | os.PathLike[str]
+    ca: str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Config:
+    """Once a cluster exists, its stored membership rules ids and roles.
+
+    An address given here always overrides the stored one.
+    """
+
+    id: int
+    data_dir: str | os.PathLike[str]
+    voters: Mapping[int, str]
+    _: KW_ONLY
+    observers: Mapping[int, str] = field(default_factory=dict)
+    listen: str | None = None
+    """Where to bind, if not at this node's address in `voters` or `observers`."""
+    secret: str | bytes | None = field(default=None, repr=False)
+    tls: Tls | None = None
+    join: bool = False
+    """This node is a newcomer, and must never help to found a cluster."""
+    timeout: float = 1.0
+    """Seconds of silence before a peer counts as down."""
+    call_timeout: float = 10.0
+    """The default of every `timeout=` argument."""
+    backlog_bytes: int = 64 << 20
+    """Calls are refused while this node's unfinished ones take this much."""
+    snapshot_bytes: int = 64 << 20
+    """The least log between snapshots. Larger state waits for as much log as its own size."""
+
+    def __post_init__(self) -> None:
+        self._check_members()
+        if self.listen is not None:
+            split_address(self.listen)
+        if not isinstance(self.data_dir, str | os.PathLike) or not os.fspath(self.data_dir):
+            raise ConfigError(f"data_dir must name a directory, not {self.data_dir!r}")
+        if self.secret is not None and not (self.secret and isinstance(self.secret, str | bytes)):
+            raise ConfigError("secret must be text or bytes, and not empty")
+        for name, kind, least, most in (
+            ("timeout", float, 0.01, 3600),
+            ("call_timeout", float, 0.001, math.inf),
+            ("backlog_bytes", int, 1, 1 << 40),
+            ("snapshot_bytes", int, 1024, 1 << 40),
+        ):
+            value = getattr(self, name)
+            if not isinstance(value, int | kind) or not least <= value <= most:
+                raise ConfigError(f"{name} must be from {least} to {most}, not {value!r}")
+
+    @property
+    def addresses(self) -> dict[int, str]:
+        """Each member's address, or "" in place of a wildcard."""
+        members = {**self.voters, **self.observers}
+        return {id: "" if is_wildcard(address) else address for id, address in members.items()}
+
+    @property
+    def bind_address(self) -> str:
+        return self.listen or {**self.voters, **self.observers}[self.id]
+
+    def _check_members(self) -> None:
+        if not isinstance(self.voters, Mapping) or not isinstance(self.observers, Mapping):
+            raise ConfigError('voters and observers map ids to addresses: {1: "127.0.0.1:7001"}')
+        if not 1 <= len(self.voters) <= MAX_VOTERS:
+            raise ConfigError(f"voters must list 1 to {MAX_VOTERS} nodes, not {len(self.voters)}")
+        if both := self.voters.keys() & self.observers.keys():
+            raise ConfigError(f"node {min(both)} is listed as both a voter and an observer")
+        addresses = self.addresses
+        if len(addresses) > MAX_MEMBERS:
+            raise ConfigError(f"a cluster has at most {MAX_MEMBERS} members")
+        owners: dict[str, int] = {}
+        for id, address in addresses.items():
+            check_id(id)
+            if address and owners.setdefault(address, id) != id:
+                raise ConfigError(f"nodes {owners[address]} and {id} have one address, {address}")
+        if len(addresses) > 1:
+            for id, address in {**self.voters, **self.observers}.items():
+                if not split_address(address)[1]:
+                    raise ConfigError(f"node {id} needs a real port, or its peers cannot find it")
+        check_id(self.id)
+        if self.id not in addresses:
+            raise ConfigError(f"id {self.id} is not listed: add it to voters or observers")
+        if self.join and self.id in self.voters:
+            raise ConfigError("with join=True, list this node in observers; promote it later")

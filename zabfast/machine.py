@@ -1,0 +1,37 @@
+"""The base class of what a node replicates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+from zabfast._native.batch import Batch
+
+
+class StateMachine(ABC):
+    """Define `apply` or `apply_batch`, and `snapshot` and `restore`.
+
+    A machine starts empty. Its methods run on the node's loop, and the same entries must lead
+    to the same state on every replica: no clocks, no randomness, no reliance on a set's order.
+    """
+
+    fatal: tuple[type[BaseException], ...] = ()
+    """Errors of `apply` that might not repeat on other replicas, and so must halt this one."""
+
+    time: float = 0.0
+    """The leader's clock for the entries being applied, in seconds since 1970. It never falls."""
+
+    def apply(self, zxid: int, data: bytes) -> Any:
+        """Apply one entry. The result, or the error, goes to whoever proposed it."""
+        raise NotImplementedError
+
+    def apply_batch(self, batch: Batch) -> Sequence[Any] | None:
+        """Replaces `apply`. It may return one result an entry. Any error halts the node."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def snapshot(self) -> bytes | Iterator[bytes]:
+        """The state as it is now. An iterator is read in slices while applying goes on."""
+
+    @abstractmethod
+    def restore(self, source: BinaryIO) -> None:
+        """Replace the whole state with a snapshot's."""

@@ -1,0 +1,52 @@
+"""What a node reports about itself."""
+
+import msgspec
+
+from zabfast._protocol.messages import Role
+
+
+class PeerStatus(msgspec.Struct, frozen=True):
+    """Another member, as of its last heartbeat."""
+
+    connected: bool
+    role: Role | None
+    applied: int | None
+    lag: int | None
+    """How many entries it had yet to apply. Across epochs this is a lower bound."""
+    problem: str | None
+
+
+class Status(msgspec.Struct, frozen=True):
+    id: int
+    role: Role
+    leader: int | None
+    """Set only while this node is in step with a leader that has a quorum."""
+    epoch: int
+    logged: int
+    committed: int
+    applied: int
+    voters: dict[int, str]
+    observers: dict[int, str]
+    peers: dict[int, PeerStatus]
+    backlog: int
+    """Bytes held for this node's unfinished calls."""
+    problem: str | None
+
+
+class Distribution(msgspec.Struct, frozen=True):
+    """`counts[i]` is of the values above 2**(i-1) and up to 2**i. The last takes all larger."""
+
+    counts: list[int]
+    total: int
+
+
+class Stats(msgspec.Struct, frozen=True):
+    """Totals since the node started."""
+
+    elections: int
+    snapshots_taken: int
+    snapshots_restored: int
+    batch_entries: Distribution
+    fsync_microseconds: Distribution
+    commit_microseconds: Distribution
+    """From sending a frame of this node's calls until it is applied here."""
