@@ -24,8 +24,8 @@ from zabfast.zookeeper._reads cimport read
 from zabfast.zookeeper._reconfig cimport refuse_reconfig
 from zabfast.zookeeper._state cimport State
 from zabfast.zookeeper._wire cimport (
-    Buffer, Reader, Span, contents, copied, put_int, put_long, put_raw, put_span, read_int,
-    read_span, reader, rest, take,
+    Buffer, Reader, Span, contents, copied, extend, put_int, put_raw, put_span, read_int,
+    read_span, reader, rest, store_int, store_long, take,
 )
 
 cdef enum:
@@ -336,11 +336,10 @@ cdef class Connection(Channel):
         return 0
 
     cdef int _put_header(self, Py_ssize_t size, int32_t xid, int64_t zxid, int outcome) except -1:
+        cdef char* at = store_int(extend(self.out, 20), 16 + size)
+        store_int(store_long(store_int(at, xid), zxid), outcome)
         self.traffic.sent += 1
-        put_int(self.out, 16 + size)
-        put_int(self.out, xid)
-        put_long(self.out, zxid)
-        return put_int(self.out, outcome)
+        return 0
 
     # Called while a batch is applied
 

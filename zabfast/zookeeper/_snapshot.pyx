@@ -1,7 +1,8 @@
 """The snapshot format: MAGIC, then blocks that each start with their size, then an empty block.
 
 The first block holds the zxid and the sessions. The others hold znodes, in the order of their
-slots. An access list is spelled out where it first appears, and has a number from then on.
+slots. Each starts with the number of its access list, which is spelled out where it first appears.
+VACANT in that place stands for an empty slot.
 """
 
 cimport cython
@@ -10,7 +11,7 @@ from libc.stdint cimport int32_t
 from zabfast.zookeeper._acl cimport Acl, interned
 from zabfast.zookeeper._paths cimport is_valid
 from zabfast.zookeeper._state cimport Session, State
-from zabfast.zookeeper._tree cimport CONFIG, Past, Tree
+from zabfast.zookeeper._tree cimport CONFIG, ROOT, Past, Tree
 from zabfast.zookeeper._wire cimport (
     Buffer, Reader, Span, contents, copied, put_int, put_long, put_span, read_count, read_int,
     read_long, read_span, reader, span,
@@ -21,6 +22,7 @@ cdef bytes MAGIC = b"znodes/1"  # the digit is the format's version
 
 cdef enum:
     BLOCK_BYTES = 1024 * 1024  # about a millisecond of work
+    VACANT = -1
 
 
 @cython.final
@@ -31,6 +33,7 @@ cdef class Snapshot:
     cdef Past past
     cdef bytes head
     cdef dict acl_numbers
+    cdef Py_ssize_t vacancies
 
     def __init__(self, State state):
         cdef Buffer out = Buffer()
@@ -62,7 +65,9 @@ cdef class Snapshot:
         while self.past.reached < self.past.end and out.size < BLOCK_BYTES:
             node = self.tree.recall(self.past)
             if node:
-                self._put_znode(out, self.past.reached - 1, node)
+                self._put_znode(out, node)
+            else:
+                self.vacancies += 1
         if out.size == 0:
             self.close()
         return block(out)
@@ -75,11 +80,14 @@ cdef class Snapshot:
             self.tree.pasts.remove(self.past)
             self.tree = self.past = None
 
-    cdef int _put_znode(self, Buffer out, int32_t slot, const Znode* node) except -1:
+    cdef int _put_znode(self, Buffer out, const Znode* node) except -1:
         cdef Acl acl = <Acl>node.acl
         cdef Py_ssize_t known = len(self.acl_numbers)
         cdef int32_t number = self.acl_numbers.setdefault(acl, known)
-        put_int(out, slot)
+        # Vacancies after the last znode are left out, since replicas differ in how many they have.
+        for _ in range(self.vacancies):
+            put_int(out, VACANT)
+        self.vacancies = 0
         put_int(out, number)
         if number == known:
             put_span(out, span(acl.wire))
@@ -129,9 +137,11 @@ cdef int load_sessions(State state, bytes head) except -1:
 
 
 cdef int load_znode(Tree tree, Reader* source, list acls) except -1:
-    cdef int32_t slot = read_int(source)
     cdef int32_t number = read_int(source)
     cdef Stat stat
+    if number == VACANT:
+        require(tree.count > CONFIG)
+        return tree.load(NULL)
     if number == len(acls):
         acls.append(interned(copied(read_span(source))))
     cdef Span path = read_span(source)
@@ -146,8 +156,8 @@ cdef int load_znode(Tree tree, Reader* source, list acls) except -1:
     stat.aversion = read_int(source)
     stat.created = read_int(source)
     require(not source.failed and 0 <= number < len(acls) and is_valid(path))
-    require(tree.used <= slot < 1 << 30 and (slot == tree.used or tree.used > CONFIG))
-    return tree.load(slot, new_znode(path, data, acls[number], &stat))
+    require((tree.used == ROOT) == (path.size == 1))
+    return tree.load(new_znode(path, data, acls[number], &stat))
 
 
 cdef bytes block(Buffer out):

@@ -52,10 +52,11 @@ cdef class Tree:
 
     cdef Past freeze(self)
     cdef const Znode* recall(self, Past past) noexcept
-    cdef int reserve(self, int32_t count) except -1
-    cdef int load(self, int32_t slot, Znode* node) except -1
+    cdef int load(self, Znode* node) except -1
     cdef int link_loaded(self) except -1
 
+    cdef int _grow(self) except -1
+    cdef int32_t _new_slot(self) except -1
     cdef int _place(self, int32_t slot, Znode* node) except -1
     cdef void _chain(self, int32_t slot) noexcept
     cdef void _link(self, int32_t slot, int32_t parent) noexcept

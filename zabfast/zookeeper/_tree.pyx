@@ -50,7 +50,7 @@ cdef class Tree:
         self.vacant = []  # a heap
         self.owned = {}  # a session, or CONTAINER for containers and TTL nodes: a set of slots
         self.pasts = []
-        self.reserve(1)
+        self._grow()
 
     def __dealloc__(self):
         for slot in range(self.used):
@@ -61,11 +61,11 @@ cdef class Tree:
     cdef int plant(self) except -1:
         """Give an empty tree its built-in znodes."""
         cdef Stat stat = Stat(0, 0, 0, 0, 0, PERSISTENT, 0, 0, 0)
-        for slot, path in enumerate([b"/", b"/zookeeper", b"/zookeeper/quota"]):
-            self.load(slot, new_znode(span(path), span(b""), for_everyone(31), &stat))
+        for path in (b"/", b"/zookeeper", b"/zookeeper/quota"):
+            self.load(new_znode(span(path), span(b""), for_everyone(31), &stat))
         stat.aversion = <uint32_t>-1
         path = b"/zookeeper/config"
-        self.load(CONFIG, new_znode(span(path), span(b""), for_everyone(MAY_READ), &stat))
+        self.load(new_znode(span(path), span(b""), for_everyone(MAY_READ), &stat))
         return self.link_loaded()
 
     cdef int32_t find(self, Span path) noexcept:
@@ -86,7 +86,7 @@ cdef class Tree:
         return OK if allows(<Acl>self.slots[slot].node.acl, permissions, credentials) else NO_AUTH
 
     cdef int32_t add(self, int32_t parent, Znode* node) except -1:
-        cdef int32_t slot = heappop(self.vacant) if self.vacant else self.used
+        cdef int32_t slot = heappop(self.vacant) if self.vacant else self._new_slot()
         self._preserve(slot)
         self._place(slot, node)
         self._link(slot, parent)
@@ -164,13 +164,34 @@ cdef class Tree:
                 )
         return 0
 
-    cdef int reserve(self, int32_t count) except -1:
-        """Make room for `count` slots. Rehashing reads only the slots: a few ms for a million."""
-        cdef size_t capacity = max(self.capacity, 16)
-        if count <= self.capacity:
-            return 0
-        while capacity < <size_t>count:
-            capacity *= 2
+    cdef int load(self, Znode* node) except -1:
+        """Append a znode, or a vacant slot for NULL. `link_loaded` must follow the last."""
+        cdef int32_t slot = self._new_slot()
+        if node:
+            return self._place(slot, node)
+        self.vacant.append(slot)
+        return 0
+
+    cdef int link_loaded(self) except -1:
+        cdef int32_t slot, parent
+        for slot in range(ROOT + 1, self.used):
+            if self.slots[slot].node:
+                parent = self.find(parent_of(path_of(self.slots[slot].node)))
+                if parent == NOWHERE:
+                    raise ValueError("a znode has no parent")
+                self._link(slot, parent)
+        return 0
+
+    cdef int32_t _new_slot(self) except -1:
+        if self.used == self.capacity:
+            self._grow()
+        self.slots[self.used].node = NULL
+        self.used += 1
+        return self.used - 1
+
+    cdef int _grow(self) except -1:
+        """Rehashing reads only the slots, so a million take a few ms."""
+        cdef size_t capacity = 2 * <size_t>max(self.capacity, 8)
         if capacity > 1 << 30:
             raise MemoryError("too many znodes")
         self.slots = <Slot*>resized(self.slots, capacity * sizeof(Slot))
@@ -182,30 +203,8 @@ cdef class Tree:
                 self._chain(slot)
         return 0
 
-    cdef int load(self, int32_t slot, Znode* node) except -1:
-        """Put a znode in a slot above all those so far. `link_loaded` must follow the last."""
-        self.reserve(slot + 1)
-        while self.used < slot:
-            self.slots[self.used].node = NULL
-            self.vacant.append(self.used)
-            self.used += 1
-        return self._place(slot, node)
-
-    cdef int link_loaded(self) except -1:
-        cdef int32_t slot, parent
-        for slot in range(ROOT + 1, self.used):
-            if self.slots[slot].node:
-                parent = self.find(parent_of(path_of(self.slots[slot].node)))
-                if parent == NOWHERE or parent == slot:
-                    raise ValueError("a znode has no parent")
-                self._link(slot, parent)
-        return 0
-
     cdef int _place(self, int32_t slot, Znode* node) except -1:
         cdef uint32_t hash = <uint32_t>hasher.hash(path_of(node).start, node.path_size)
-        if slot == self.used:
-            self.reserve(slot + 1)
-            self.used += 1
         self.slots[slot] = Slot(node, hash, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
         self._chain(slot)
         self.count += 1

@@ -106,12 +106,27 @@ cdef inline Span contents(Buffer buffer) noexcept:
     return Span(buffer.data, buffer.size)
 
 
-cdef inline int put_raw(Buffer out, const void* source, Py_ssize_t size) except -1:
+cdef inline char* extend(Buffer out, Py_ssize_t size) except NULL:
+    """Add at least one byte, for the caller to fill."""
     if size > out.capacity - out.size:
         out.grow(size)
+    out.size += size
+    return out.data + out.size - size
+
+
+cdef inline char* store_int(char* at, int32_t value) noexcept:
+    cdef uint32_t field = htobe32(<uint32_t>value)
+    return <char*>memcpy(at, &field, 4) + 4
+
+
+cdef inline char* store_long(char* at, int64_t value) noexcept:
+    cdef uint64_t field = htobe64(<uint64_t>value)
+    return <char*>memcpy(at, &field, 8) + 8
+
+
+cdef inline int put_raw(Buffer out, const void* source, Py_ssize_t size) except -1:
     if size:
-        memcpy(out.data + out.size, source, size)
-        out.size += size
+        memcpy(extend(out, size), source, size)
     return 0
 
 
@@ -120,13 +135,13 @@ cdef inline int put_byte(Buffer out, uint8_t value) except -1:
 
 
 cdef inline int put_int(Buffer out, int32_t value) except -1:
-    cdef uint32_t field = htobe32(<uint32_t>value)
-    return put_raw(out, &field, 4)
+    store_int(extend(out, 4), value)
+    return 0
 
 
 cdef inline int put_long(Buffer out, int64_t value) except -1:
-    cdef uint64_t field = htobe64(<uint64_t>value)
-    return put_raw(out, &field, 8)
+    store_long(extend(out, 8), value)
+    return 0
 
 
 cdef inline int put_span(Buffer out, Span value) except -1:

@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
 from zabfast.zookeeper._acl cimport Acl
-from zabfast.zookeeper._wire cimport Buffer, Span, put_int, put_long
+from zabfast.zookeeper._wire cimport Buffer, Span, extend, store_int, store_long
 
 cdef enum:
     # Stat.owner is a session's id if positive. Below CONTAINER it is CONTAINER minus a TTL in ms.
@@ -77,14 +77,16 @@ cdef inline void free_znode(Znode* node) noexcept:
 
 
 cdef inline int put_stat(Buffer out, const Znode* node) except -1:
-    put_long(out, node.stat.czxid)
-    put_long(out, node.stat.mzxid)
-    put_long(out, node.stat.ctime)
-    put_long(out, node.stat.mtime)
-    put_int(out, <int32_t>node.stat.version)
-    put_int(out, <int32_t>(2u * node.stat.created - node.children))  # creates plus deletes
-    put_int(out, <int32_t>node.stat.aversion)
-    put_long(out, max(node.stat.owner, 0))
-    put_int(out, max(node.data_size, 0))
-    put_int(out, node.children)
-    return put_long(out, node.stat.pzxid)
+    cdef char* at = extend(out, 68)
+    at = store_long(at, node.stat.czxid)
+    at = store_long(at, node.stat.mzxid)
+    at = store_long(at, node.stat.ctime)
+    at = store_long(at, node.stat.mtime)
+    at = store_int(at, <int32_t>node.stat.version)
+    at = store_int(at, <int32_t>(2u * node.stat.created - node.children))  # creates plus deletes
+    at = store_int(at, <int32_t>node.stat.aversion)
+    at = store_long(at, max(node.stat.owner, 0))
+    at = store_int(at, max(node.data_size, 0))
+    at = store_int(at, node.children)
+    store_long(at, node.stat.pzxid)
+    return 0

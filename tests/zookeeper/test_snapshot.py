@@ -1,0 +1,97 @@
+"""Replicas agree byte for byte, and a snapshot shows one moment however long it takes."""
+
+import io
+
+import pytest
+from support.zkrig import Batch, Requests, Rig
+from support.zkwire import OPEN_ACL, request
+
+from zabfast.zookeeper._machine import Machine
+
+
+async def churn(rig, requests, rounds):
+    """Random requests, from sessions that come and go."""
+    for _ in range(rounds):
+        client = await rig.connect(requests.randrange(len(rig.fronts)))
+        script = [requests.request() for _ in range(60)]
+        await client.exchange(*script, *[request("closeSession")] * requests.randrange(2))
+        client.close()
+        rig.time += 0.5
+
+
+async def walk(client, path="/"):
+    """All that a client can learn of the tree."""
+    names = sorted(await client.call("getChildren", path, False))
+    return [
+        await client.call("getData", path, False),
+        await client.call("getACL", path),
+        await client.call("getAllChildrenNumber", path),
+        {name: await walk(client, f"{path.rstrip('/')}/{name}") for name in names},
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_restored_replica_keeps_step_with_one_that_replayed(seed):
+    rig, requests = Rig(size=2, extended_types=True), Requests(seed)
+    for _ in range(10):
+        await churn(rig, requests, 4)
+        replayed, restored = rig.snapshots()
+        assert replayed == restored
+        rig.fronts[1].node.machine.restore(io.BytesIO(replayed))
+    assert rig.front.state.tree.count > 20
+
+    views = []
+    for server, front in enumerate(rig.fronts):
+        client = await rig.connect(server)
+        for login in (b"ann:a", b"bob:b"):
+            await client.call("auth", 0, "digest", login)
+        tree = front.state.tree
+        views.append((await walk(client), tree.count, tree.ephemerals, tree.data_bytes))
+    assert views[0] == views[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_changes_during_snapshots_do_not_show_in_them(seed):
+    rig, requests = Rig(extended_types=True), Requests(seed)
+    client = await rig.connect()
+    for number in range(6):  # spreads the small znodes over several blocks
+        await churn(rig, requests, 2)
+        await client.exchange(request("create", f"/pad{number}", bytes(900_000), OPEN_ACL, 0))
+
+    running = []
+    for _ in range(12):
+        running.append((rig.snapshots()[0], rig.front.node.machine.snapshot(), []))
+        await churn(rig, requests, 2)
+        for _, snapshot, chunks in running:
+            chunks.append(next(snapshot, b""))
+    assert all(running[0][2][:4])
+    for expected, snapshot, chunks in running:
+        assert b"".join([*chunks, *snapshot]) == expected
+
+
+async def test_an_abandoned_snapshot_ends():
+    rig = Rig()
+    snapshot = rig.front.node.machine.snapshot()
+    await churn(rig, Requests(0), 2)
+    snapshot.close()
+    assert list(snapshot) == []
+
+
+async def test_a_restore_closes_connections_and_keeps_sessions():
+    rig = Rig()
+    client = await rig.connect()
+    await client.create("/e", flags=1)
+    rig.front.node.machine.restore(io.BytesIO(rig.snapshots()[0]))
+    assert client.closed
+    again = await rig.connect(session=client.session, password=client.password)
+    await again.call("closeSession")
+    assert rig.front.state.tree.ephemerals == 0
+
+
+def test_later_formats_are_refused():
+    with pytest.raises(ValueError, match="znodes/2"):
+        Machine().restore(io.BytesIO(b"znodes/2"))
+    with pytest.raises(ValueError, match="format 2"):
+        Machine().apply_batch(Batch([b"\2\1"], 1, 0.0))
+    with pytest.raises(ValueError, match="kind 99"):
+        Machine().apply_batch(Batch([b"\1\x63"], 1, 0.0))
