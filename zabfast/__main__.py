@@ -1,0 +1,3 @@
+from zabfast._cli import main
+
+main()
