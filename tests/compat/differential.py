@@ -46,7 +46,7 @@ def play(pair, seed, number):
     except Mismatch as mismatch:
         return round.count, [*pair.transcript, str(mismatch)]
     finally:
-        pair.clear(round.root)
+        pair.clear()
 
 
 def compare(pair, options):

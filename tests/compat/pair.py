@@ -9,6 +9,7 @@ import bisect
 import collections
 import contextlib
 import hashlib
+import itertools
 import time
 
 from support.ensemble import wait_for
@@ -95,7 +96,11 @@ class Side:
         if isinstance(value, Reply):
             return value._replace(values=tuple(self._plain(v, connection) for v in value.values))
         if isinstance(value, list) and all(isinstance(item[0], str) for item in value):
-            return sorted(value)  # names and identities come in no order, unlike ACL entries
+            return sorted(value)  # names and identities come in no order
+        if isinstance(value, list):
+            # An ACL keeps its order, except among the identities that an auth entry stood for.
+            runs = itertools.groupby(value, lambda entry: entry[:2])
+            return [entry for _, run in runs for entry in sorted(run)]
         return value
 
     def _plain_stat(self, stat, connection):
@@ -107,8 +112,8 @@ class Side:
         zxids = {name: Zxid(getattr(stat, name)) for name in ("czxid", "mzxid", "pzxid")}
         return stat._replace(ctime=0, mtime=0, owner=owners.get(stat.owner, stat.owner), **zxids)
 
-    def clear(self, root):
-        """End every session, and delete the tree under `root`."""
+    def clear(self):
+        """End every session, and delete every node that can be."""
         for who, connection in list(self.connections.items()):
             connection.close()
             self.connect(who, 0, 600_000, resume=True)
@@ -121,10 +126,10 @@ class Side:
             def delete(path):
                 for names in admin.call("getChildren", path, False).values:
                     for name in names:
-                        delete(f"{path}/{name}")
+                        delete(f"{path.rstrip('/')}/{name}")
                 admin.call("delete", path, -1)
 
-            delete(root)
+            delete("/")
             admin.call("closeSession")
         self._latest_server = None
 
@@ -163,9 +168,9 @@ class Pair:
                 self.seen[message.op, message.error] += 1
         return [message for message in expected if isinstance(message, Reply)]
 
-    def clear(self, root):
+    def clear(self):
         for side in self.sides:
-            side.clear(root)
+            side.clear()
         self.transcript.clear()
 
     def _compare(self, step, expected, got, requests=()):
