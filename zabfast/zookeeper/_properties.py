@@ -21,8 +21,7 @@ def parse_number(name: str, text: str, low: int = 0, high: int = 2**31 - 1) -> i
         number = int(text, 16 if "x" in text.lower() else 10)
         if low <= number <= high:
             return number
-    hint = " (a comment needs a line of its own)" if "#" in text else ""
-    raise ConfigError(f"{name} must be a whole number from {low} to {high}, not {text!r}{hint}")
+    raise ConfigError(f"{name} must be a whole number from {low} to {high}, not {text!r}")
 
 
 class Properties:
@@ -36,8 +35,18 @@ class Properties:
         # ZooKeeper's manual gives many keys under their JVM property names.
         self.left = {key.removeprefix("zookeeper."): value.strip() for key, value in pairs.items()}
 
+    def verbatim(self, key: str) -> str:
+        # Passing over a miscased clientPortAddress, say, would open the port to every network.
+        for other in self.left:
+            if other != key and other.lower() == key.lower():
+                raise ConfigError(f"keys are case-sensitive: write {key}, not {other!r}")
+        return self.left.pop(key, "")
+
     def text(self, key: str, default: str = "") -> str:
-        return self.left.pop(key, "") or default
+        text = self.verbatim(key)
+        if re.search(r"""^["']|\s#""", text):
+            raise ConfigError(f"{key} is {text!r}: a value takes no quotes and no comment after it")
+        return text or default
 
     def number(self, key: str, low: int = 0, high: int = 2**31 - 1) -> int | None:
         text = self.text(key)

@@ -18,6 +18,7 @@ _LACKING = (
     (r"DigestAuthenticationProvider\.enabled", "true", "turning the digest scheme off"),
     (r"ssl\.authProvider|X509AuthenticationProvider\.superUser", "", "the x509 scheme"),
     (r"ssl\.(quorum\.)?(crl|ocsp)", "false", "certificate revocation checks"),
+    (r"ssl\.quorum\.hostnameVerification", "false", "checking the names in servers' certificates"),
     (r"ssl\.(quorum\.)?ciphersuites", "", "choosing cipher suites"),
     (r"ssl\.quorum\.keyStore\.password(Path)?", "", "an encrypted key between servers"),
     (r"(client\.)?portUnification", "false", "TLS and plain text on one port"),
@@ -64,7 +65,7 @@ def client_context(properties: Properties) -> ssl.SSLContext:
     context.verify_mode = _CLIENT_AUTH[properties.choice("ssl.clientAuth", *_CLIENT_AUTH)]
     if properties.words("ssl.enabledProtocols") == ["TLSv1.3"]:
         context.minimum_version = ssl.TLSVersion.TLSv1_3
-    password = properties.text("ssl.keyStore.password")
+    password = properties.verbatim("ssl.keyStore.password")
     if password_path := properties.path("ssl.keyStore.passwordPath"):
         password = read_text(password_path).rstrip("\n")
     store = "ssl.keyStore"

@@ -57,7 +57,7 @@ class ServerConfig:
     max_connections: int = 0  # 0 is no limit
     max_connections_per_ip: int = 60  # 0 is no limit
 
-    four_letter_words: Collection[str] = ()  # see allows_word
+    four_letter_words: Collection[str] = frozenset()  # see allows_word
     read_only_mode: bool = False  # serve reads to read-only clients while there is no quorum
     extended_types: bool = False  # allow TTL nodes
     super_digest: str | None = field(default=None, repr=False)
