@@ -21,6 +21,8 @@ from zabfast.node import Node
 from zabfast.replicated import Local, Replicated, command, query
 from zabfast.status import Distribution, PeerStatus, Stats, Status
 
+__version__ = "0.1.0"
+
 __all__ = [
     "MAX_ENTRY_BYTES",
     "ApplyError",

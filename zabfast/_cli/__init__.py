@@ -1,17 +1,51 @@
-"""The `zabfast` command."""
+"""The `zabfast` command. Each subcommand is the attribute of its own name in the module of it."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from zabfast._cli.serve import serve
+from zabfast import __version__
+from zabfast.errors import OutcomeUnknown, ZabError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serve)
+FAILED, UNSETTLED = 1, 3  # exit statuses; Typer gives 2 to wrong usage and 130 to Ctrl-C
 
-
-@app.callback()
-def _zabfast() -> None:
-    """Fast, durable replication, and a ZooKeeper-compatible server."""
+_COMMANDS = ["demo", "serve"]
 
 
 def main() -> None:
-    app()
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_zabfast)
+    # Only the command in use is imported, so that a server does not carry Rich in its memory.
+    for name in [name for name in _COMMANDS if [name] == sys.argv[1:2]] or _COMMANDS:
+        command = getattr(import_module(f"{__name__}.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
+    try:
+        app(prog_name="zabfast")
+    except (ZabError, OSError) as error:
+        print(f"zabfast: {printable(error)}", file=sys.stderr)
+        sys.exit(UNSETTLED if isinstance(error, OutcomeUnknown) else FAILED)
+
+
+def printable(value: object) -> str:
+    """Its text, with nothing left in it that a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("zabfast", __version__)
+        raise typer.Exit
+
+
+def _zabfast(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Fast, durable replication, and a ZooKeeper-compatible server."""
