@@ -6,9 +6,12 @@ With none, all 231 tests must pass.
 
 import argparse
 import collections
+import contextlib
 import logging
 import os
+import random
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -48,6 +51,16 @@ def loopback_only(event, args):
         return
     if host != "127.0.0.1":
         raise PermissionError(f"{event} for {host!r}, which is not loopback")
+
+
+def free_block():
+    """The first of a run of free ports, as the harness wants them, below the ephemeral range."""
+    while True:
+        first = random.randrange(23_000, 32_000, 25)
+        with contextlib.suppress(OSError):
+            for port in range(first, first + 25):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
 
 
 class Suite:
@@ -117,13 +130,14 @@ class Suite:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--server", choices=SERVERS, default="zabfast")
-    parser.add_argument("--port", default="20000", help="the first of 23 ports to use")
     options, selection = parser.parse_known_args()
 
     for key in [key for key in os.environ if key == "CI" or key.startswith("ZOOKEEPER_")]:
         del os.environ[key]
     os.environ.update(
-        ZOOKEEPER_VERSION="3.8.0", ZOOKEEPER_CLASSPATH="unused", ZOOKEEPER_PORT_OFFSET=options.port
+        ZOOKEEPER_VERSION="3.8.0",
+        ZOOKEEPER_CLASSPATH="unused",
+        ZOOKEEPER_PORT_OFFSET=str(free_block()),
     )
     sys.addaudithook(loopback_only)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
