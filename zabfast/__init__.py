@@ -3,6 +3,7 @@
 from zabfast._native.batch import Batch
 from zabfast._native.frame import MAX_ENTRY_BYTES
 from zabfast._protocol.messages import Role
+from zabfast.blocking import BlockingNode
 from zabfast.config import Config, Tls
 from zabfast.errors import (
     ApplyError,
@@ -27,6 +28,7 @@ __all__ = [
     "MAX_ENTRY_BYTES",
     "ApplyError",
     "Batch",
+    "BlockingNode",
     "Compacted",
     "Config",
     "ConfigError",

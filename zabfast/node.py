@@ -131,10 +131,17 @@ class Node(Generic[M]):
             replica.check_running()
         return replica.barriers.add(timeout)
 
+    @overload
     async def read(
-        self, query: Callable[..., R], /, *args: Any, stale: bool = False, **kwargs: Any
-    ) -> R:
+        self, query: Callable[Concatenate[M, ...], R], /, *args: Any, stale: bool, **kwargs: Any
+    ) -> R: ...
+    @overload
+    async def read(
+        self, query: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    async def read(self, query: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
         """Run a `@query` of a `Replicated` machine here, after a `sync()` unless `stale`."""
+        stale = kwargs.pop("stale", False)
         run = bind_query(self.machine, query, args, kwargs)
         self._replica.check_running()
         if not stale:

@@ -8,12 +8,12 @@ from functools import cache, wraps
 from typing import Any, BinaryIO, ClassVar, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import msgspec
-from zabfast.machine import StateMachine
 
 from zabfast._replicated import codec
 from zabfast._replicated.calls import Dispatcher, encode_call, wrong_method
 from zabfast._replicated.schema import KIND, UNGUARDED, Local, Schema
 from zabfast._replicated.values import Comparison, detach
+from zabfast.machine import StateMachine
 
 __all__ = ["Local", "Replicated", "adopt", "bind_query", "command", "encode_call", "query"]
 
@@ -31,7 +31,7 @@ class Replicated(Dispatcher, StateMachine):
     Inside a command, `self.zxid` is the entry's zxid and `self.time` is the replicated time.
     """
 
-    fatal = (codec.Incompatible,)
+    fatal: tuple[type[BaseException], ...] = (codec.Incompatible,)
 
     allow_sets: ClassVar[bool] = False
     """A promise that no command depends on a set's order, which differs between replicas."""

@@ -92,7 +92,7 @@ class Schema:
             member: name
             for owner in self._own
             # Reversed, so that of two names for one method the one in its `def` wins.
-            for name, member in reversed(vars(owner).items())
+            for name, member in reversed(dict(vars(owner)).items())
             if getattr(member, KIND, None) == kind == getattr(self._members[name], KIND, None)
         }
 

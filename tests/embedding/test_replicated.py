@@ -1,0 +1,464 @@
+"""Replicated classes on their own: what is accepted, encoded, refused and restored."""
+
+import asyncio
+import enum
+import io
+import logging
+from collections import Counter, OrderedDict, defaultdict, deque
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from functools import cached_property, wraps
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Final,
+    Generic,
+    Literal,
+    NamedTuple,
+    NewType,
+    Required,
+    TypedDict,
+    TypeVar,
+)
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from zabfast.replicated import Local, Replicated, adopt, bind_query, command, encode_call, query
+
+
+@dataclass
+class Job:
+    name: str
+    tags: list[str] = field(default_factory=list)
+
+
+class Jobs(Replicated):
+    waiting: deque[Job] = deque()
+    done: int = 0
+
+    @command
+    def put(self, job: Job) -> int:
+        self.waiting.append(job)
+        return len(self.waiting)
+
+    @command
+    def add(self, name: str, tags: list[str] = [], *, copies: int = 1) -> list[Job]:  # noqa: B006
+        for _ in range(copies):
+            self.put(Job(name, tags))
+        return list(self.waiting)
+
+    @command
+    def finish(self, count: Annotated[int, msgspec.Meta(ge=0)]) -> int:
+        self.done += count
+        return self.zxid
+
+    @command
+    def rename(self, name: str) -> None:
+        self.waiting[0].name = name
+
+    @query
+    def first(self) -> Job:
+        return self.waiting[0]
+
+
+def running(cls, *args):
+    machine = cls(*args)
+    adopt(machine)
+    return machine
+
+
+def entry(machine, method, /, *args, **kwargs):
+    return encode_call(machine, method, args, kwargs)
+
+
+def call(machine, method, /, *args, **kwargs):
+    return machine.apply(7, entry(machine, method, *args, **kwargs))
+
+
+def restored(cls, source):
+    machine = running(cls)
+    machine.restore(io.BytesIO(source.snapshot()))
+    return machine
+
+
+def holder(annotation, value, **extra):
+    """A machine with one field, `x`."""
+    machine = type("Holder", (Replicated,), {"__annotations__": {"x": annotation}, **extra})()
+    machine.x = value
+    return machine
+
+
+def halts(machine):
+    return pytest.raises(machine.fatal, match="upgrade this replica")
+
+
+def test_commands_take_positions_keywords_and_defaults():
+    jobs = running(Jobs)
+    assert call(jobs, Jobs.put, Job("a")) == 1
+    assert call(jobs, Jobs.add, "b") == [Job("a"), Job("b")]
+    assert call(jobs, Jobs.add, tags=["x"], name="c", copies=2)[2:] == [Job("c", ["x"])] * 2
+    assert call(jobs, Jobs.finish, 2) == 7
+    assert jobs.done == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "args", "kwargs", "message"),
+    [
+        (Jobs.rename, [1], {}, "Expected `str`, got `int` - at `\\$.name`"),
+        (Jobs.rename, [], {}, "Missing required argument `name`"),
+        (Jobs.rename, ["\ud800"], {}, "surrogates not allowed"),
+        (Jobs.rename, [object()], {}, "object cannot be encoded"),
+        (Jobs.rename, ["a"], {"name": "b"}, "given by name and position"),
+        (Jobs.rename, ["a"], {"colour": "b"}, "colour"),
+        (Jobs.add, ["a", [], 2], {}, "takes 2 positional arguments, not 3"),
+        (Jobs.finish, [-1], {}, ">= 0"),
+        (Jobs.finish, [2**64], {}, "2\\*\\*64"),
+        (Jobs.put, [Job(None)], {}, "\\$.job.name"),
+        (Jobs.put, [{"name": "a", "owner": "me"}], {}, "unknown field 'owner'"),
+        (Jobs.first, [], {}, "Jobs.first is not a @command of Jobs"),
+        (Jobs().put, [Job("a")], {}, "through its class"),
+    ],
+)
+def test_a_wrong_call_is_refused_before_it_is_proposed(method, args, kwargs, message):
+    with pytest.raises(TypeError, match=message):
+        entry(Jobs(), method, *args, **kwargs)
+
+
+def test_only_a_query_of_a_replicated_machine_can_be_read():
+    with pytest.raises(TypeError, match=r"Jobs\.put is not a @query"):
+        bind_query(Jobs(), Jobs.put, (), {})
+    with pytest.raises(TypeError, match="whose machine is a Replicated"):
+        bind_query(None, Jobs.first, (), {})
+    with pytest.raises(TypeError, match="whose machine is a Replicated"):
+        entry(None, Jobs.put)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.binary(max_size=20) | st.sampled_from([b"\x80", b"\x81\xa1@\x01", b"\x81\xa1\xff\x01"]))
+def test_an_entry_that_is_no_call_fails_without_halting(data):
+    with pytest.raises(ValueError, match="not a call of a Jobs command") as raised:
+        Jobs().apply(1, data)
+    assert not isinstance(raised.value, Jobs.fatal)
+
+
+def test_results_defaults_and_instances_share_nothing():
+    jobs = running(Jobs)
+    result = call(jobs, Jobs.add, "a")
+    seen = bind_query(jobs, Jobs.first, (), {})()
+    call(jobs, Jobs.rename, "b")
+    result[0].tags.append("mine")
+    seen.tags.append("mine")
+    assert (result[0].name, seen.name) == ("a", "a")
+    assert jobs.waiting == deque([Job("b")])
+    call(jobs, Jobs.add, "c")
+    assert jobs.waiting[0].tags is not jobs.waiting[1].tags
+    assert not Jobs().waiting
+
+
+def test_a_result_that_cannot_be_copied_is_an_error_and_not_a_crash():
+    class Odd(Replicated):
+        items: dict[str, int] = {}
+
+        @query
+        def keys(self):
+            return self.items.keys()
+
+        @query
+        def cycle(self):
+            items = []
+            items.append(items)
+            return items
+
+    with pytest.raises(TypeError, match="dict_keys cannot be copied"):
+        bind_query(Odd(), Odd.keys, (), {})()
+    with pytest.raises(RecursionError):
+        bind_query(Odd(), Odd.cycle, (), {})()
+
+
+def test_only_entries_change_a_machine_that_a_node_runs():
+    assert Jobs().put(Job("a unit test may call it")) == 1
+    jobs = running(Jobs)
+    with pytest.raises(IndexError):
+        call(jobs, Jobs.rename, "nothing")
+    with pytest.raises(RuntimeError, match=r"use node.call\(Jobs.put"):
+        jobs.put(Job("a"))
+    with pytest.raises(AttributeError, match="only a command can set it"):
+        jobs.done = 1
+    with pytest.raises(AttributeError, match="only a command can set it"):
+        del jobs.done
+    with pytest.raises(ValueError, match="belongs to another node"):
+        adopt(jobs)
+
+
+def test_an_attribute_needs_an_annotation_and_local_ones_stay_out_of_snapshots():
+    class Waking(Replicated):
+        LIMIT: Final = 3
+        NAMES: ClassVar[list[str]] = ["a"]
+        _count: int = 0
+        wake: Local[asyncio.Event]
+
+        def __init__(self):
+            self.wake = asyncio.Event()
+
+    machine = Waking()
+    assert msgspec.msgpack.decode(machine.snapshot()) == {"_count": 0}
+    with pytest.raises(AttributeError, match=r"Waking\._cache would be missing from snapshots"):
+        machine._cache = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    x: int
+
+
+class Opaque:
+    pass
+
+
+@dataclass
+class Tagged:
+    tags: frozenset[str]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "message"),
+    [
+        (set[str], "different order on each replica"),
+        (dict[str, deque[Tagged]] | None, "different order on each replica"),
+        (defaultdict[str, int], "reading a defaultdict changes it"),
+        (list[Opaque], "Opaque.* cannot be stored"),
+        (dict[Point, int], "cannot be a dict's key"),
+        (Job | Tagged, "union"),
+    ],
+)
+def test_unsafe_annotations_are_refused_in_fields_and_arguments(annotation, message):
+    with pytest.raises(TypeError, match=f"Holder.x: .*{message}"):
+        holder(annotation, None)
+
+    class Taker(Replicated):
+        @command
+        def take(self, value: annotation): ...
+
+    with pytest.raises(TypeError, match=rf"Taker.take\(value\): .*{message}"):
+        Taker()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"items": []}, "Bad.items would be missing from snapshots"),
+        ({"total": cached_property(lambda self: 1)}, "would cache"),
+        ({"__annotations__": {"time": float}}, "Replicated uses this name"),
+        ({"restore": command(lambda self: 1)}, "Replicated uses this name"),
+        ({"put": command(lambda self, job: 1)}, "needs an annotation"),
+        ({"put": command(lambda self, *jobs: 1)}, "takes named arguments"),
+        ({"__annotations__": {"unset": int}}, "Bad.unset .*no attribute"),
+    ],
+)
+def test_unsafe_classes_are_refused(body, message):
+    with pytest.raises(TypeError, match=message):
+        running(type("Bad", (Replicated,), body))
+
+
+@pytest.mark.parametrize("decorator", [command, query])
+def test_methods_that_suspend_are_refused(decorator):
+    async def waits(self): ...
+
+    for method in waits, lambda self: (yield):
+        with pytest.raises(TypeError, match="must be a plain method"):
+            decorator(method)
+
+
+def test_a_query_cannot_take_the_name_stale():
+    with pytest.raises(TypeError, match="`stale`"):
+        query(lambda self, stale: 1)
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+class Named(TypedDict):
+    name: Required[str]
+
+
+class Pair(NamedTuple):
+    id: NewType("Id", int)
+    named: Named
+
+
+@dataclass
+class Tree:
+    children: "deque[Tree]"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (deque[Job], deque([Job("a")], maxlen=3)),
+        (deque[Job] | None, deque([Job("a")])),
+        (tuple[Literal["a"], ...], ("a",)),
+        (Pair, Pair(1, {"name": "a"})),
+        (Counter[Colour], Counter({Colour.RED: 2})),
+        (OrderedDict[str, tuple[int, bytes]], OrderedDict(b=(1, b"x"), a=(2, b""))),
+        (dict[tuple[int, int], Decimal], {(2, 1): Decimal("1.10"), (1, 2): Decimal(3)}),
+        (list[Point], [Point(2)] * 2),
+        (datetime | None, datetime(2020, 1, 1, tzinfo=UTC)),
+        (Tree, Tree(deque([Tree(deque())]))),
+        (Any, {"a": [1, None, 2.5, float("inf")]}),
+        (set[int], {1, 2}),
+    ],
+)
+def test_state_comes_back_as_it_was(annotation, value):
+    machine = holder(annotation, value, allow_sets=True)
+    copy = type(machine)()
+    copy.restore(io.BytesIO(machine.snapshot()))
+    assert repr(copy.x) == repr(value)
+
+
+@dataclass
+class Urgent(Job):
+    level: int = 1
+
+
+def job_with_extra():
+    job = Job("a")
+    job.owner = "me"
+    return job
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "message"),
+    [
+        (int, None, "x does not fit its annotation .*Expected `int`, got"),
+        (dict[str, int], {"a": 1, "b": None}, "x does not fit"),
+        (dict[str, int], {"a": 1, 2: 1}, "x does not fit"),
+        (list[int], [1, True], "x does not fit"),
+        (list[int], (1, 2), "x is a tuple"),
+        (int, 2**64, "x does not fit"),
+        (float, 2**53 + 1, "x is a int but would come back as a float"),
+        (Any, {"a": [(1, 2)]}, r"x\['a'\]\[0\] is a tuple but would come back as a list"),
+        (dict[str, int], Counter("a"), "x is a Counter but would come back as a dict"),
+        (dict[Any, int], {Colour.RED: 1}, "has a key, <Colour.RED: 1>, that is a Colour"),
+        (list[Job], [Urgent("a")], r"x\[0\] is a Urgent but would come back as a Job"),
+        (Job, job_with_extra(), "x.owner has no annotation and would be lost"),
+        (list[Job], [Job("a")] * 2, r"x\[1\] is also held elsewhere"),
+        (datetime, datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=1))), "come back as"),
+    ],
+)
+def test_state_that_would_come_back_changed_is_never_snapshotted(annotation, value, message):
+    with pytest.raises(TypeError, match=message):
+        holder(annotation, value).snapshot()
+
+
+def test_two_fields_cannot_hold_one_list():
+    class Twins(Replicated):
+        a: list[int] = []
+        b: list[int] = []
+
+    twins = Twins()
+    twins.a = twins.b
+    with pytest.raises(TypeError, match=r"Twins\.b is also held elsewhere"):
+        twins.snapshot()
+
+
+def test_a_mistake_in_the_state_is_logged_once_and_long_before_a_snapshot(caplog):
+    jobs = running(Jobs)
+    for _ in range(4):
+        call(jobs, Jobs.add, "a", ["shared"], copies=2)
+    [record] = caplog.records
+    assert record.levelno == logging.ERROR
+    assert "Jobs.waiting[1].tags is also held elsewhere" in record.message
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_dataclass_is_a_machine(slots):
+    @dataclass(slots=slots)
+    class Bank(Replicated):
+        name: str = "main"
+        balances: dict[str, float] = field(default_factory=dict)
+
+        @command
+        def pay(self, who: str, amount: float) -> float:
+            self.balances[who] = self.balances.get(who, 0) + amount
+            return self.balances[who]
+
+    bank = running(Bank, "branch")
+    assert repr(call(bank, Bank.pay, "ann", 2)) == "2.0"
+    assert restored(Bank, bank) == Bank("branch", {"ann": 2.0})
+
+
+def test_subclasses_override_and_decorators_stack():
+    def doubled(method):
+        return wraps(method)(lambda self, count: 2 * method(self, count))
+
+    class Special(Jobs, Generic[TypeVar("T")]):
+        fatal = (KeyError,)
+
+        @doubled
+        @command
+        def finish(self, count: int) -> int:
+            return super().finish(count) + 1
+
+    special = running(Special[int])
+    assert call(special, Jobs.finish, 1) == call(special, Special.finish, 1) == 16
+    assert special.done == 2
+    assert set(Special.fatal) == {KeyError, *Jobs.fatal}
+
+
+@dataclass
+class OwnedJob(Job):
+    owner: str = "nobody"
+
+
+class NewJobs(Replicated):
+    waiting: deque[OwnedJob] = deque()
+    done: int = 0
+    paused: list[str] = ["none"]
+
+    @command
+    def put(self, job: OwnedJob) -> OwnedJob:
+        return job
+
+    @command
+    def finish(self, count: int, weight: int = 3) -> int:
+        return count * weight
+
+    @command
+    def pause(self, name: str) -> str:
+        self.paused.append(name)
+        return name
+
+    rename = pause  # the old name, which old logs still hold
+
+
+def test_a_newer_class_reads_old_logs_and_snapshots():
+    old, new = running(Jobs), running(NewJobs)
+    assert new.apply(1, entry(old, Jobs.put, Job("a"))) == OwnedJob("a", [], "nobody")
+    assert new.apply(2, entry(old, Jobs.finish, 2)) == 6
+    assert new.apply(3, entry(old, Jobs.rename, "b")) == "b"
+    assert b"pause" in entry(new, NewJobs.pause, "c")
+    call(old, Jobs.put, Job("a"))
+    new.restore(io.BytesIO(old.snapshot()))
+    assert (new.waiting, new.paused) == (deque([OwnedJob("a")]), ["none"])
+
+
+def test_an_older_class_carries_on_until_something_new_is_used():
+    old, new = running(Jobs), running(NewJobs)
+    old.apply(1, entry(new, NewJobs.finish, 2))
+    with halts(old):
+        old.apply(2, entry(new, NewJobs.pause, "a new command"))
+    with halts(old):
+        old.apply(2, entry(new, NewJobs.finish, 2, weight=3))
+    with halts(old):
+        old.apply(2, entry(new, NewJobs.put, OwnedJob("a new field")))
+    with halts(old):
+        old.restore(io.BytesIO(new.snapshot()))
+    with halts(old):
+        old.restore(io.BytesIO(msgspec.msgpack.encode({"waiting": [[OwnedJob("a")], None]})))
+    assert (old.done, old.waiting) == (2, deque())

@@ -1,0 +1,261 @@
+"""Runs a node on its own thread, and carries other threads' calls to it in batches."""
+
+import asyncio
+import atexit
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import uvloop
+
+from zabfast._threads import caller
+from zabfast._threads.reply import Relay, Reply
+from zabfast.errors import NotCommitted, Stopped
+from zabfast.node import Node
+
+T = TypeVar("T")
+
+# Writers wait once the inbox weighs this much. Each call weighs its bytes plus CALL_WEIGHT, so
+# that a batch of small calls also keeps the loop busy for only a few milliseconds.
+INBOX_WEIGHT = 4 << 20
+CALL_WEIGHT = 1 << 10
+
+Propose = Callable[[Any, float | None], asyncio.Future[Any]]
+Write = tuple[Propose, object, float | None, float, Reply[Any]]  # the float is when it was made
+
+
+class Bridge:
+    """The public methods are for other threads. The coroutines run on the node's own."""
+
+    def __init__(self, node: Node[Any]) -> None:
+        self._pid = caller.pid
+        self._node = node
+        self._thread = threading.Thread(
+            target=self._main, name=f"zabfast-node-{node.config.id}", daemon=True
+        )
+        self._started: Reply[None] = Reply()
+        self._closing = threading.Event()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+        # The lock guards the four attributes after it. It is taken directly, not through the
+        # condition, whose Python code Ctrl-C could interrupt with the lock held.
+        self._lock = threading.RLock()
+        self._room = threading.Condition(self._lock)
+        self._loop: asyncio.AbstractEventLoop | None = None  # set while calls are accepted
+        self._inbox: list[Write] = []
+        self._weight = 0
+
+        self._taken: deque[Write] = deque()  # out of the inbox, not yet proposed
+        self._mail = asyncio.Event()
+        self._wake = asyncio.Event()
+
+    def start(self) -> None:
+        caller.check(self._pid)
+        if self._thread.ident is not None:
+            raise Stopped("a node starts only once: make a new one, with an empty machine")
+        _protect_forked_exits()
+        self._thread.start()
+        try:
+            self._started.result()
+        except BaseException:
+            self._ask_to_close()
+            if self._started.done():  # otherwise this is Ctrl-C, which must not wait for recovery
+                self._thread.join()
+            raise
+
+    def close(self) -> None:
+        if caller.pid != self._pid:
+            return  # a forked child that leaves a `with` block has nothing of its own to close
+        caller.check(self._pid)
+        self._ask_to_close()
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _ask_to_close(self) -> None:
+        with self._lock:
+            self._closing.set()
+            if self._loop is not None:
+                self._loop.call_soon_threadsafe(self._wake.set)
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            raise Stopped(f"the node {'is closed' if self._closing.is_set() else 'is not started'}")
+        return self._loop
+
+    def write(self, propose: Propose, data: object, size: int, timeout: float | None) -> Reply[Any]:
+        """Queues `propose(data, timeout)`, first waiting for room if the node is behind."""
+        caller.check(self._pid)
+        reply: Reply[Any] = Reply()
+        write = propose, data, timeout, time.monotonic(), reply
+        with self._lock:
+            if self._weight >= INBOX_WEIGHT:
+                self.wait_for_room(timeout)
+            if not self._inbox:
+                # Before the append: an interrupt in between then costs only a needless wake-up.
+                self._running_loop().call_soon_threadsafe(self._mail.set)
+            self._inbox.append(write)
+            self._weight += size + CALL_WEIGHT
+        return reply
+
+    @property
+    def has_room(self) -> bool:
+        return self._weight < INBOX_WEIGHT
+
+    def wait_for_room(self, timeout: float | None) -> None:
+        limit = min(self._limit(timeout), threading.TIMEOUT_MAX)
+        with self._lock:
+            if self._room.wait_for(lambda: self.has_room, limit):
+                return
+        raise self._overloaded(timeout)
+
+    def _limit(self, timeout: float | None) -> float:
+        return self._node.config.call_timeout if timeout is None else timeout
+
+    def _overloaded(self, timeout: float | None) -> NotCommitted:
+        return NotCommitted(f"the backlog stayed full for {self._limit(timeout):g} s")
+
+    def spawn(self, work: Callable[[], Awaitable[T]]) -> tuple[Reply[T], Callable[[], None]]:
+        """Starts `work` on the loop. Gives its reply, and a function that cancels it."""
+        caller.check(self._pid)
+        reply: Reply[T] = Reply()
+        task: asyncio.Task[T]
+
+        async def wrapped() -> T:
+            return await work()
+
+        def begin() -> None:
+            nonlocal task
+            task = asyncio.create_task(wrapped())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(reply.follow)
+
+        def cancel() -> None:
+            if not reply.done() and caller.pid == self._pid:
+                with suppress(Stopped):  # closing cancels every task
+                    self._schedule(lambda: task.cancel())
+
+        self._schedule(begin)
+        return reply, cancel
+
+    def _schedule(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            self._running_loop().call_soon_threadsafe(callback)
+
+    def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        reply, cancel = self.spawn(work)
+        try:
+            return reply.result()
+        finally:
+            cancel()  # after Ctrl-C
+
+    def _main(self) -> None:
+        caller.node_threads.add(threading.get_ident())
+        try:
+            uvloop.run(self._serve())
+        except BaseException as error:
+            if self._started.done():
+                raise
+            self._started.settle(None, error)
+        finally:
+            caller.node_threads.remove(threading.get_ident())
+
+    async def _serve(self) -> None:
+        async with self._node:
+            pump = asyncio.create_task(self._pump())
+            try:
+                with self._lock:
+                    self._loop = asyncio.get_running_loop()
+                self._started.settle(None)
+                if not self._closing.is_set():
+                    await self._wake.wait()
+            finally:
+                pump.cancel()
+                self._refuse_calls()
+        await asyncio.sleep(0)  # lets the node's own errors reach those who wait
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _refuse_calls(self) -> None:
+        with self._lock:
+            self._loop = None
+            self._take()
+        while self._taken:
+            self._taken.popleft()[-1].settle(None, NotCommitted("the node was closed first"))
+
+    def _take(self) -> None:
+        with self._lock:
+            self._taken.extend(self._inbox)
+            self._inbox.clear()
+            self._weight = 0
+            self._room.notify_all()
+
+    async def _pump(self) -> None:
+        """Proposes the inbox in order. What it proposes in one turn of the loop shares a frame."""
+        node, taken = self._node, self._taken
+        while True:
+            await self._mail.wait()
+            self._mail.clear()
+            self._take()
+            while taken:
+                if not node.has_room:
+                    await self._wait_for_backlog()
+                else:
+                    self._propose_taken()
+
+    def _propose_taken(self) -> None:
+        node, taken, now = self._node, self._taken, time.monotonic()
+        relay = Relay()  # for the calls with the default timeout, which also expire in order
+        while taken and node.has_room:
+            propose, data, timeout, made, reply = taken.popleft()
+            try:
+                if now - made > 0.1:  # it was held up, and its timeout runs from the call
+                    timeout = self._remaining(timeout, now - made)
+                source = propose(data, timeout)
+            except Exception as error:
+                reply.settle(None, error)
+                continue
+            if timeout is None:
+                relay.sources.append(source)
+                relay.replies.append(reply)
+            else:
+                source.add_done_callback(reply.follow)
+        relay.run()
+
+    def _remaining(self, timeout: float | None, waited: float) -> float:
+        if waited >= self._limit(timeout):
+            raise self._overloaded(timeout)
+        return self._limit(timeout) - waited
+
+    async def _wait_for_backlog(self) -> None:
+        """Returns when the node has room, or the first call in line has failed."""
+        _, _, timeout, made, reply = self._taken[0]
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._remaining(timeout, time.monotonic() - made)):
+                    await self._node.writable()
+        except Exception as error:
+            self._taken.popleft()
+            reply.settle(None, error)
+
+
+@cache
+def _protect_forked_exits() -> None:
+    """At exit libuv joins its resolver threads, and in a forked child, which has none, it crashes.
+
+    Any request makes it start new ones, so a child makes one that needs no network as it exits.
+    """
+    parent = caller.pid
+
+    @atexit.register
+    def restart_resolver() -> None:
+        if caller.pid != parent:
+            numeric = socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
+            with closing(uvloop.new_event_loop()) as loop:
+                loop.run_until_complete(loop.getnameinfo(("127.0.0.1", 0), numeric))

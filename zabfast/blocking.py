@@ -1,0 +1,199 @@
+"""A node for threaded programs."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
+
+from zabfast._native.batch import Batch
+from zabfast._native.frame import MAX_ENTRY_BYTES
+from zabfast._threads.bridge import Bridge
+from zabfast.config import Config
+from zabfast.errors import NotCommitted
+from zabfast.node import Bytes, M, Node, P, R
+from zabfast.replicated import encode_call
+from zabfast.status import Stats, Status
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Entries: TypeAlias = "Iterable[Bytes] | NDArray[Any]"
+
+
+class BlockingNode(Generic[M]):
+    """`Node`'s calls, blocking and thread-safe, over one `Node` on a thread of its own.
+
+    Writes from all threads share frames, and each thread's writes apply in its call order. When
+    the backlog is full, writers wait. Ctrl-C interrupts any wait; a write may then still commit.
+    """
+
+    @overload
+    def __init__(self: "BlockingNode[None]", config: Config) -> None: ...
+    @overload
+    def __init__(self, config: Config, machine: M) -> None: ...
+    def __init__(self, config: Config, machine: Any = None) -> None:
+        self.config = config
+        self._node: Node[M] = Node(config, machine)
+        self._bridge = Bridge(self._node)
+
+    def start(self) -> None:
+        """Recovers local state and binds the port. It does not wait for a quorum."""
+        self._bridge.start()
+
+    def close(self) -> None:
+        self._bridge.close()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def submit(self, data: Bytes, timeout: float | None = None) -> Future[Any]:
+        """Gives `data` its place in the order, and returns the future of `apply`'s result."""
+        if type(data) is not bytes:
+            data = memoryview(data).tobytes()  # the caller may reuse its buffer at once
+        if len(data) > MAX_ENTRY_BYTES:  # raised here, so that a pipeline has no hole
+            raise _too_large(len(data))
+        return self._bridge.write(self._node.propose, data, len(data), timeout)
+
+    def submit_many(self, entries: Entries, timeout: float | None = None) -> Future[range]:
+        """As `submit`, for entries that commit together. The result is their zxids."""
+        copy: Any = entries
+        if hasattr(entries, "__array_interface__"):
+            copy = copy.copy()
+            size = copy.nbytes
+        else:
+            copy = [each if type(each) is bytes else memoryview(each).tobytes() for each in entries]
+            size = sum(map(len, copy))
+        if size > MAX_ENTRY_BYTES:
+            raise _too_large(size)
+        return self._bridge.write(self._node.propose_many, copy, size, timeout)
+
+    def submit_call(
+        self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[R]:
+        """As `submit`, for a command."""
+        return self.submit(encode_call(self._node.machine, command, args, kwargs))
+
+    def propose(self, data: Bytes, timeout: float | None = None) -> Any:
+        return self.submit(data, timeout).result()
+
+    def propose_many(self, entries: Entries, timeout: float | None = None) -> range:
+        return self.submit_many(entries, timeout).result()
+
+    def call(
+        self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        return self.submit_call(command, *args, **kwargs).result()
+
+    @overload
+    def read(
+        self, query: Callable[Concatenate[M, ...], R], /, *args: Any, stale: bool, **kwargs: Any
+    ) -> R: ...
+    @overload
+    def read(
+        self, query: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    def read(self, query: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        return self._bridge.run(lambda: self._node.read(query, *args, **kwargs))
+
+    def inspect(self, look: Callable[[M], R]) -> R:
+        """Runs `look(machine)` between entries, which is the only safe way to see the machine."""
+        return self._on_loop(lambda: look(self._node.machine))
+
+    def _on_loop(self, function: Callable[[], R]) -> R:
+        async def work() -> R:
+            return function()
+
+        return self._bridge.run(work)
+
+    def sync(self, timeout: float | None = None) -> int:
+        return self._bridge.run(lambda: self._node.sync(timeout))
+
+    def status(self) -> Status:
+        return self._on_loop(self._node.status)
+
+    def stats(self) -> Stats:
+        return self._on_loop(self._node.stats)
+
+    def wait_for(
+        self, condition: Callable[[Status], object], timeout: float | None = None
+    ) -> Status:
+        """Waits until `condition(status)` holds, looking now and after each change.
+
+        Unlike `status` followed by `changed`, this cannot miss a change in between.
+        """
+
+        async def wait() -> Status:
+            status = self._node.status()
+            while not condition(status):
+                status = await self._node.changed()
+            return status
+
+        return self._bridge.run(lambda: asyncio.wait_for(wait(), timeout))
+
+    def changed(self, timeout: float | None = None) -> Status:
+        return self._bridge.run(lambda: asyncio.wait_for(self._node.changed(), timeout))
+
+    def wait_stopped(self) -> None:
+        self._bridge.run(self._node.wait_stopped)
+
+    def subscribe(self, after: int = 0, timeout: float | None = None) -> Iterator[Batch]:
+        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.
+
+        It ends with TimeoutError if nothing comes for `timeout` seconds. The default is no limit.
+        """
+        batches = self._on_loop(lambda: self._node.subscribe(after))
+        while True:
+            yield self._bridge.run(lambda: asyncio.wait_for(anext(batches), timeout))
+
+    def trim(self, zxid: int, timeout: float | None = None) -> None:
+        self._bridge.run(lambda: self._node.trim(zxid, timeout))
+
+    def while_leader(self, work: Callable[[int, threading.Event], R]) -> R:
+        """Runs `work(epoch, lost)` on this thread whenever this node leads, until it returns.
+
+        A thread cannot be cancelled, so `lost` is set instead when leadership ends. `work` should
+        then return. That result is ignored, and the wait for leadership resumes.
+        """
+        terms: SimpleQueue[tuple[int, threading.Event] | None] = SimpleQueue()
+
+        async def lead(epoch: int) -> None:
+            lost = threading.Event()
+            terms.put((epoch, lost))
+            try:
+                await asyncio.Future()
+            finally:
+                lost.set()
+
+        ended, cancel = self._bridge.spawn(lambda: self._node.while_leader(lead))
+        try:
+            ended.add_done_callback(lambda _: terms.put(None))
+            for epoch, lost in iter(terms.get, None):
+                if not lost.is_set():
+                    result = work(epoch, lost)
+                    if not lost.is_set():
+                        return result
+            raise ended.exception() or AssertionError("only an error ends the wait")
+        finally:
+            cancel()
+
+    def add_observer(self, id: int, address: str, timeout: float | None = None) -> None:
+        self._bridge.run(lambda: self._node.add_observer(id, address, timeout))
+
+    def promote(self, id: int, timeout: float | None = None) -> None:
+        self._bridge.run(lambda: self._node.promote(id, timeout))
+
+    def remove(self, id: int, timeout: float | None = None) -> None:
+        self._bridge.run(lambda: self._node.remove(id, timeout))
+
+    def transfer_leadership(self, id: int, timeout: float | None = None) -> None:
+        self._bridge.run(lambda: self._node.transfer_leadership(id, timeout))
+
+
+def _too_large(size: int) -> NotCommitted:
+    return NotCommitted(f"{size} bytes is over the limit of {MAX_ENTRY_BYTES} for one call")
