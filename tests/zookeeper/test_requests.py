@@ -82,6 +82,10 @@ async def test_descendants_and_ephemerals_are_listed(client):
     [
         (request("create", "bad", b"", [], 9), -8),
         (request("create", "bad", b"", [], 0), -8),
+        (request("create", "/x", b"", OPEN_ACL, -1), -8),
+        (request("multi", request("create", "/x", b"", OPEN_ACL, 5)), -5),
+        (request("multi", request("sync", "/")), -5),
+        (request("check", "/parent", 7), -103),
         (request("create", "/no/x", b"", [], 0), -114),
         (request("create", "/no/..", b"", OPEN_ACL, 0), -101),
         (request("create", "/locked/..", b"", OPEN_ACL, 0), -102),
@@ -161,6 +165,18 @@ async def test_a_multi_sees_its_own_effects_under_one_zxid(rig, client):
     )
     assert made.values[1].czxid == changed.values[0].mzxid == rig.zxid
     assert (await client.call("exists", "/a", False)).cversion == 2
+
+
+async def test_in_a_multi_the_mode_says_what_a_create_makes(client):
+    results = await client.call(
+        "multi",
+        request("createTTL", "/a", b"", OPEN_ACL, 0, 10),
+        request("createContainer", "/b", b"", OPEN_ACL, 1),
+        request("create", "/c", b"", OPEN_ACL, 4),
+        request("createTTL", "/d", b"", OPEN_ACL, 5, 10),
+    )
+    assert [result.op for result in results] == ["create", "create", "create2", "create2"]
+    assert await client.call("getEphemerals", "/") == ["/b"]
 
 
 async def test_a_failed_multi_leaves_no_trace(client):

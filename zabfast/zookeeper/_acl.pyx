@@ -69,6 +69,8 @@ cdef class Identity:
     cdef int describe(self, Buffer out) except -1:
         """The body of a whoAmI reply."""
         users = [(b"digest", digest.partition(b":")[0]) for digest in self.digests]
+        if self.is_super:
+            users.append((b"super", b""))
         put_int(out, 1 + len(users))
         for scheme, user in [(b"ip", self.host.encode()), *users]:
             put_span(out, span(scheme))

@@ -299,6 +299,8 @@ cdef class Connection(Channel):
         body.size = 0
         if request.opcode == codes.AUTH:
             outcome = self._authenticate(request.body)
+            if outcome == codes.MARSHALLING_ERROR:
+                return self.finish()
         elif request.opcode == codes.RECONFIG:
             outcome = refuse_reconfig(request.body)
         elif is_write(request.opcode):
@@ -316,7 +318,10 @@ cdef class Connection(Channel):
         cdef Reader source = reader(body)
         read_int(&source)
         cdef Span scheme = read_span(&source)
-        if not self.identity.authenticate(scheme, read_span(&source)) or source.failed:
+        cdef Span secret = read_span(&source)
+        if source.failed:
+            return codes.MARSHALLING_ERROR
+        if not self.identity.authenticate(scheme, secret):
             return codes.AUTH_FAILED
         self.entry_prefix = entries.request_prefix(
             self.session, self.claim, self.identity.credentials
@@ -384,7 +389,7 @@ cdef class Connection(Channel):
 cdef inline bint is_write(int32_t opcode) noexcept:
     return opcode in (
         codes.SET_DATA, codes.CREATE, codes.CREATE2, codes.CREATE_CONTAINER, codes.CREATE_TTL,
-        codes.DELETE, codes.SET_ACL, codes.MULTI, codes.SYNC, codes.CLOSE_SESSION,
+        codes.DELETE, codes.SET_ACL, codes.CHECK, codes.MULTI, codes.SYNC, codes.CLOSE_SESSION,
     )
 
 

@@ -89,7 +89,7 @@ cdef int look(Tree tree, Client client, int32_t opcode, Span path, Buffer reply)
     elif opcode == codes.GET_ACL:
         put_acl(reply, <Acl>node.acl, credentials)
     elif opcode == codes.GET_ALL_CHILDREN_NUMBER:
-        put_int(reply, node.descendants)
+        put_int(reply, node.descendants + (path.size == 0))  # ZooKeeper counts "/" as under ""
     if opcode not in (codes.GET_CHILDREN, codes.GET_ALL_CHILDREN_NUMBER):
         put_stat(reply, node)
     return codes.OK

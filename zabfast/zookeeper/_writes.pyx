@@ -16,14 +16,13 @@ from zabfast.zookeeper._wire cimport (
 )
 from zabfast.zookeeper._znode cimport CONTAINER, PERSISTENT, Znode, put_stat
 
-cdef enum Mode:
-    PLAIN
-    EPHEMERAL
-    SEQUENTIAL
-    EPHEMERAL_SEQUENTIAL
-    AS_CONTAINER
-    WITH_TTL
-    SEQUENTIAL_WITH_TTL
+cdef enum:  # a create's mode
+    EPHEMERAL = 1
+    SEQUENTIAL = 2
+    EPHEMERAL_SEQUENTIAL = 3
+    AS_CONTAINER = 4
+    WITH_TTL = 5
+    SEQUENTIAL_WITH_TTL = 6
 
 cdef struct Operation:
     int32_t opcode
@@ -74,6 +73,21 @@ cdef bint decode(Reader* source, int32_t opcode, Operation* operation) noexcept:
     return not source.failed
 
 
+cdef bint decode_step(Reader* source, int32_t opcode, Operation* operation) noexcept:
+    """In a multi, the mode alone says what a create makes, and the opcode is that of its answer."""
+    if opcode in (codes.SET_ACL, codes.SYNC) or not decode(source, opcode, operation):
+        return False
+    if not creates(opcode):
+        return True
+    if operation.mode in (WITH_TTL, SEQUENTIAL_WITH_TTL):
+        operation.opcode = codes.CREATE2 if opcode == codes.CREATE_TTL else codes.FAILED
+        return True
+    operation.ttl = -1
+    if opcode != codes.CREATE2:
+        operation.opcode = codes.CREATE2 if operation.mode == AS_CONTAINER else codes.CREATE
+    return True
+
+
 cdef int perform(Changes changes, Sender* sender, Operation* operation, Buffer reply) except -1:
     if creates(operation.opcode):
         return create(changes, sender, operation, reply)
@@ -92,7 +106,7 @@ cdef int multi(Changes changes, Sender* sender, Span body, Buffer reply) except 
     cdef Py_ssize_t count = 0, index
     cdef int outcome
     while read_multi_header(&source, &opcode):
-        if opcode in (codes.SET_ACL, codes.SYNC) or not decode(&source, opcode, &operation):
+        if not decode_step(&source, opcode, &operation):
             return codes.MARSHALLING_ERROR
         count += 1
     if source.failed:
@@ -102,11 +116,11 @@ cdef int multi(Changes changes, Sender* sender, Span body, Buffer reply) except 
     changes.begin()
     for index in range(count):
         read_multi_header(&source, &opcode)
-        decode(&source, opcode, &operation)
-        if creates(opcode) and (opcode != codes.CREATE or operation.mode == AS_CONTAINER):
-            # Here the mode alone makes a container, and every create with a Stat answers alike.
-            operation.opcode = opcode = codes.CREATE2
-        put_multi_header(reply, opcode, False, codes.OK)
+        decode_step(&source, opcode, &operation)
+        if operation.opcode == codes.FAILED:  # ZooKeeper notices a missing TTL only this late
+            changes.roll_back()
+            return codes.MARSHALLING_ERROR
+        put_multi_header(reply, operation.opcode, False, codes.OK)
         outcome = perform(changes, sender, &operation, reply)
         if outcome != codes.OK:
             changes.roll_back()
@@ -163,7 +177,7 @@ cdef int check_mode(Sender* sender, Operation* operation) noexcept:
         if not may_use_ttl(sender.credentials):
             return codes.UNIMPLEMENTED
         return codes.OK if 0 < operation.ttl <= MAX_TTL else codes.BAD_ARGUMENTS
-    if PLAIN <= operation.mode <= AS_CONTAINER and operation.ttl < 0:
+    if 0 <= operation.mode <= AS_CONTAINER and operation.ttl < 0:
         return codes.OK
     return codes.BAD_ARGUMENTS
 
