@@ -1,0 +1,87 @@
+"""Measure zabfast beside its peers. docs/performance.md gives the method.
+
+To profile, put a command in ZABFAST_BENCH_PREFIX. It goes before each zabfast replica's own, with
+{id} replaced. In a new cluster the highest id usually leads.
+
+  ZABFAST_BENCH_PREFIX='perf record -g -o /tmp/perf.{id} --' \\
+      python benchmarks/compare.py bulk --no-peers --runs 1
+"""
+
+import argparse
+import contextlib
+import resource
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its support package
+
+from rig import report, rows, targets
+from rig.figures import Bench
+
+SETS = {"targets": targets.ROWS}
+
+
+def parse() -> argparse.Namespace:
+    names = {set_: dict.fromkeys(row.name for row in each) for set_, each in SETS.items()}
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="\n".join(f"{set_} rows: {' '.join(each)}" for set_, each in names.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="ROW", help="only these rows")
+    add("--runs", type=int, default=3, help="runs to take the median of (3)")
+    add("--seconds", type=float, default=2, help="length of a run, after its warm-up (2)")
+    add("--no-peers", action="store_true", help="measure only zabfast")
+    add("--dir", type=Path, help="where the replicas keep their data (the temporary directory)")
+    add("--json", type=Path, metavar="FILE", help="write the rows and every run's figures")
+    add("--markdown", type=Path, metavar="FILE", help="write the table, between its markers")
+    options = parser.parse_args()
+    if unknown := set(options.names).difference(*names.values()):
+        parser.error(f"no row is named {min(unknown)!r}: --help lists them")
+    if options.runs < 1 or not 0 < options.seconds <= 60:
+        parser.error("--runs must be 1 or more, and --seconds above 0 and at most 60")
+    for path in options.json, options.markdown:
+        if path and not path.parent.is_dir():
+            parser.error(f"cannot write {path}: no such directory")
+    if options.dir and not options.dir.is_dir():
+        parser.error(f"{options.dir} is not a directory")
+    return options
+
+
+def main() -> int:
+    options = parse()
+    section = "targets"
+    chosen = SETS[section]
+    if options.names:
+        section = "chosen rows"
+        chosen = [row for each in SETS.values() for row in each if row.name in options.names]
+    trials = [trial for row in chosen for trial in (row.trial, *row.versus)]
+    if options.no_peers:
+        trials = [trial for trial in trials if not trial.peer]
+
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the replicas end too
+    with contextlib.ExitStack() as cleanup:
+        root = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir))
+        bench = Bench(options.seconds, Path(root).resolve(), cleanup)
+        conditions = report.conditions(bench, options.runs)
+        results = rows.measure(bench, trials, options.runs)
+
+    outcomes = [rows.judge(row, results) for row in chosen]
+    report.show(outcomes, results, conditions)
+    if options.json:
+        report.write_json(options.json, outcomes, results, conditions)
+    if options.markdown:
+        report.write_markdown(options.markdown, section, outcomes, results, conditions)
+    return 1 if results.failed else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""What the comparison and the pytest-benchmark suites share."""

@@ -1,0 +1,165 @@
+"""Replicas of the engine, a process each, on loopback."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Self
+
+from support.ensemble import free_ports
+
+import zabfast
+from rig import jobs, processes
+from rig.figures import Figures, Invalid, percentiles, require
+from rig.machines import Setup
+from rig.proxy import delaying
+from rig.replica import PATIENCE
+
+WARMUP_SECONDS = 0.5
+
+
+@dataclass
+class Cluster:
+    """Entering starts the replicas, whose ids count from 1, and waits until all are in step."""
+
+    root: Path
+    setup: Setup = field(default_factory=Setup)
+    voters: int = 3
+    observers: int = 0
+    delay: float = 0
+    """Seconds that every packet between replicas is held, each way."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `Config`."""
+
+    def __enter__(self) -> Self:
+        self._running: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
+        self.ids = range(1, self.voters + self.observers + 1)
+        with contextlib.ExitStack() as stack:
+            self._ports = self._advertised = free_ports(len(self.ids))
+            if self.delay:
+                self._advertised = stack.enter_context(delaying(self._ports, self.delay))
+            stack.push(self._stop_all)
+            for id in self.ids:
+                self._spawn(id)
+            for id in self.ids:
+                self._reply(id)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def start(self, id: int) -> float:
+        """Restart a replica. Gives the seconds from `node.start()` until it is up to date."""
+        self._spawn(id)
+        return self._reply(id)
+
+    def pid(self, id: int) -> int:
+        return processes.innermost(self._running[id][0].pid)
+
+    def kill(self, id: int) -> None:
+        if self._running[id][0].poll() is None:
+            os.kill(self.pid(id), signal.SIGKILL)
+        self.reap(id)
+
+    def reap(self, id: int) -> None:
+        process, control = self._running[id]
+        process.wait(PATIENCE)
+        control.close()
+        del self._running[id]
+
+    def run(self, id: int, job: Callable[..., Any], **options: Any) -> Any:
+        """What `job(node, **options)` gives in that replica's process."""
+        self._running[id][1].send(partial(job, **options))
+        return self._reply(id)
+
+    def roles(self) -> list[int]:
+        """The ids of the running replicas: the leader's, then the others' in order."""
+        leader = self.run(min(self._running), jobs.status).leader
+        return sorted(self._running, key=lambda id: (id != leader, id))
+
+    def settle(self, ids: Collection[int] = ()) -> int:
+        """Wait until the replicas (by default, all) hold one state. Gives its count of entries."""
+        ids = ids or self._running
+        for id in ids:
+            self._running[id][1].send(jobs.tally)
+        tallies = {self._reply(id) for id in ids}
+        require(len(tallies) == 1, f"the replicas' states differ: {tallies}")
+        return tallies.pop()[0]
+
+    def complete(
+        self, id: int, load: Callable[..., Any], count: int, counted: Collection[int] = ()
+    ) -> Figures:
+        """Make `count` calls on one replica. The clock runs until all have applied them."""
+        before, began = self.settle(counted), time.monotonic()
+        done: jobs.Done = self.run(id, load, count=count)
+        applied = self.settle(counted) - before
+        seconds = time.monotonic() - began
+        if self.setup.machine:
+            require(applied == done.entries, f"{applied} entries applied of {done.entries}")
+        rate = (done.entries or count) / seconds
+        return {"per_s": rate, "elapsed_s": seconds, **percentiles(done.latencies)}
+
+    def sustain(
+        self, id: int, load: Callable[..., Any], seconds: float, counted: Collection[int] = ()
+    ) -> Figures:
+        """`complete` for about `seconds`. The rounds that find the count are the warm-up."""
+        count = 16
+        while (took := self.complete(id, load, count, counted)["elapsed_s"]) < WARMUP_SECONDS:
+            count = round(count * min(8, 1.3 * WARMUP_SECONDS / took))
+        return self.complete(id, load, max(1, round(count * seconds / took)), counted)
+
+    def _config(self, id: int) -> zabfast.Config:
+        members = [(id, f"127.0.0.1:{self._advertised[id - 1]}") for id in self.ids]
+        return zabfast.Config(
+            id,
+            self.root / str(id),
+            dict(members[: self.voters]),
+            observers=dict(members[self.voters :]),
+            listen=f"127.0.0.1:{self._ports[id - 1]}",
+            **self.settings,
+        )
+
+    def _spawn(self, id: int) -> None:
+        ours, theirs = multiprocessing.Pipe()
+        command = [sys.executable, "-P", "-m", "rig.replica", str(theirs.fileno())]
+        path = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        with theirs, open(self.root / f"{id}.log", "ab") as log:
+            process = subprocess.Popen(
+                processes.prefix(id) + command,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self._running[id] = process, ours
+        ours.send((self._config(id), self.setup))
+
+    def _reply(self, id: int) -> Any:
+        control = self._running[id][1]
+        with contextlib.suppress(EOFError, ConnectionError):
+            if control.poll(PATIENCE):
+                return control.recv()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._running[id][0].wait(2)  # for its traceback
+        tail = (self.root / f"{id}.log").read_text(errors="replace").splitlines()[-25:]
+        raise Invalid("\n".join([f"replica {id} gave no answer. Its log ends:", *tail]))
+
+    def _stop_all(self, error_type: type | None, *_: object) -> None:
+        """A clean exit lets a profiler write its output."""
+        try:
+            for id in [] if error_type else list(self._running):
+                self._running[id][1].send(None)
+                self.reap(id)
+        finally:
+            for id in list(self._running):
+                self.kill(id)

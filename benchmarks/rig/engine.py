@@ -1,0 +1,131 @@
+"""Measurements of the engine. Each starts a cluster of its own."""
+
+import os
+import statistics
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import zabfast
+from rig import arrays, jobs, processes
+from rig.cluster import Cluster
+from rig.figures import Bench, Figures, percentiles, require
+from rig.machines import Setup
+
+BATCHES = Setup(arrays.EachBatch)
+LEADER, FOLLOWER = 0, 1  # places in `Cluster.roles()`
+DISTURBANCES = 3
+
+_ROWS = arrays.WINDOW // arrays.CALLERS
+
+
+def rate(bench: Bench, load: Callable[..., Any], on: int = LEADER, **options: Any) -> Figures:
+    """A load at full speed. `options` are those of `Cluster`."""
+    with bench.scratch() as root, Cluster(root, **options) as cluster:
+        return cluster.sustain(cluster.roles()[on], load, bench.seconds)
+
+
+def rate_with_tls(bench: Bench, load: Callable[..., Any], **options: Any) -> Figures:
+    import trustme
+
+    with bench.scratch() as root:
+        authority, own, ca = trustme.CA(), root / "own.pem", root / "ca.pem"
+        authority.cert_pem.write_to_path(ca)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+        return rate(bench, load, settings={"tls": zabfast.Tls(own, own, ca)}, **options)
+
+
+def rate_with_laggard(bench: Bench, most_per_s: int) -> Figures:
+    """Bulk writes, counted without the one follower that cannot keep up."""
+    with bench.scratch() as root, Cluster(root, Setup(arrays.Hindered)) as cluster:
+        *quick, slow = cluster.roles()
+        cluster.run(slow, arrays.hinder, seconds=1 / most_per_s)
+        figures = cluster.sustain(quick[LEADER], arrays.bulk, bench.seconds, counted=quick)
+        cluster.run(slow, arrays.hinder, seconds=0)
+        cluster.settle()
+        return figures
+
+
+def fill(cluster: Cluster, entries: int) -> None:
+    cluster.complete(cluster.roles()[LEADER], arrays.bulk, entries // _ROWS)
+
+
+def subscribe(bench: Bench, entries: int, cached: bool = True) -> Figures:
+    """A follower reads a plain log from its start. A restart first empties the node's memory."""
+    with bench.scratch() as root, Cluster(root, Setup(machine=None)) as cluster:
+        fill(cluster, entries)
+        reader = cluster.roles()[FOLLOWER]
+        cluster.kill(reader)
+        cluster.start(reader)
+        for path in () if cached else (root / str(reader)).rglob("*"):
+            if path.is_file():
+                with open(path, "rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return {"per_s": entries / cluster.run(reader, arrays.subscribe, entries=entries)}
+
+
+def rejoin(bench: Bench, entries: int, missed: bool, **options: Any) -> Figures:
+    """A killed follower applies `entries`: from its log, or the leader's if it `missed` them."""
+    with bench.scratch() as root, Cluster(root, BATCHES, **options) as cluster:
+        follower = cluster.roles()[FOLLOWER]
+        if missed:
+            cluster.kill(follower)
+        fill(cluster, entries)
+        if not missed:
+            cluster.kill(follower)
+        seconds = cluster.start(follower)
+        require(cluster.settle() == entries, "entries are missing")
+        restored = cluster.run(follower, jobs.stats).snapshots_restored
+        require(not restored, "a snapshot stood in for the entries")
+        return {"per_s": entries / seconds}
+
+
+def large_snapshot(bench: Bench, megabytes: int) -> Figures:
+    """Single writes while the nodes take a snapshot, and then a follower that needs it."""
+    setup = Setup(partial(arrays.Heavy, megabytes))
+    with bench.scratch() as root, Cluster(root, setup) as cluster:
+        leader, _, absent = cluster.roles()
+        cluster.kill(absent)
+        fill(cluster, zabfast.Config.snapshot_bytes // len(jobs.ENTRY) + _ROWS)
+        latencies = cluster.run(leader, jobs.write_until_snapshot)
+        require(latencies, "the snapshot was over before the first write")
+        seconds = cluster.start(absent)
+        cluster.settle()
+        require(cluster.run(absent, jobs.stats).snapshots_restored, "no snapshot was sent")
+        return {
+            "mb_per_s": megabytes / seconds,
+            "pause_ms": max(latencies) * 1e3,
+            **percentiles(latencies),
+        }
+
+
+def pauses(bench: Bench, disturb: Callable[[Cluster, int, int], float]) -> Figures:
+    """The median wait of a writer on a follower. The writer's node changes each time."""
+    with bench.scratch() as root, Cluster(root, BATCHES) as cluster:
+        waits = []
+        for turn in range(DISTURBANCES):
+            leader, *followers = cluster.roles()
+            waits.append(disturb(cluster, leader, followers[turn % 2]))
+            cluster.settle()
+        return {"pause_ms": statistics.median(waits) * 1e3, **percentiles(waits)}
+
+
+def kill_leader(cluster: Cluster, leader: int, writer: int) -> float:
+    wait = cluster.run(writer, jobs.pause, disturb=partial(jobs.kill, pid=cluster.pid(leader)))
+    cluster.reap(leader)
+    cluster.start(leader)
+    return wait
+
+
+def transfer(cluster: Cluster, leader: int, writer: int) -> float:
+    (heir,) = set(cluster.ids) - {leader, writer}
+    return cluster.run(writer, jobs.pause, disturb=partial(jobs.transfer, to=heir))
+
+
+def roll_over(cluster: Cluster, leader: int, writer: int) -> float:
+    return cluster.run(writer, jobs.pause, disturb=arrays.exhaust_counter)
+
+
+def idle(bench: Bench) -> Figures:
+    with bench.scratch() as root, Cluster(root) as cluster:
+        return processes.footprint([cluster.pid(id) for id in cluster.ids], bench.seconds)

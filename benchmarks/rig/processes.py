@@ -1,0 +1,43 @@
+"""Starting replicas under a profiler, and looking at them from outside."""
+
+import os
+import shlex
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from rig.figures import Figures
+
+PREFIX = "ZABFAST_BENCH_PREFIX"
+
+
+def prefix(id: int) -> list[str]:
+    """The words that go before the command of replica `id`."""
+    return shlex.split(os.environ.get(PREFIX, "").replace("{id}", str(id)))
+
+
+def innermost(pid: int) -> int:
+    """The replica itself, when `pid` may be a profiler that started it."""
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        if children := listing.read_text().split():
+            return innermost(int(children[-1]))
+    return pid
+
+
+def peak_mb(pid: int) -> float:
+    """The most memory that the process has had resident."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def footprint(pids: Collection[int], seconds: float) -> Figures:
+    """The memory and CPU of whichever process uses the most."""
+    before = {pid: cpu_seconds(pid) for pid in pids}
+    time.sleep(seconds)
+    busiest = max(cpu_seconds(pid) - before[pid] for pid in pids)
+    return {"resident_mb": max(map(peak_mb, pids)), "cpu_percent": 100 * busiest / seconds}
