@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from zabfast._driver.backlog import Backlog
+from zabfast._driver.host import Host
 from zabfast._driver.snapshotter import Snapshotter
 from zabfast._native.batch import Batch
 from zabfast._native.calls import ApplyLoop, Calls
@@ -23,7 +24,7 @@ def check_machine(machine: object) -> None:
     if not isinstance(machine, StateMachine):
         raise ConfigError(f"the machine must be an instance of StateMachine, not {machine!r}")
     name = type(machine).__name__
-    if not _defines(machine, "apply") and not _defines(machine, "apply_batch"):
+    if not _defines(machine, "apply") and not applies_batches(machine):
         raise ConfigError(f"{name} must define apply or apply_batch")
     for method in ("apply", "apply_batch", "snapshot", "restore"):
         function = getattr(machine, method)
@@ -36,6 +37,10 @@ def check_machine(machine: object) -> None:
             )
 
 
+def applies_batches(machine: StateMachine) -> bool:
+    return _defines(machine, "apply_batch")
+
+
 def _defines(machine: StateMachine, method: str) -> bool:
     return getattr(type(machine), method) is not getattr(StateMachine, method)
 
@@ -46,16 +51,16 @@ class Applier:
         machine: StateMachine | None,
         store: Store,
         backlog: Backlog,
-        clock: Callable[[], float],
+        host: Host,
         pulse: Callable[[], None],
     ) -> None:
         self._machine, self._store, self._backlog = machine, store, backlog
-        self._clock, self._pulse = clock, pulse
+        self._clock, self._on_apply, self._pulse = host.monotonic, host.on_apply, pulse
         self._frames: deque[Frame] = deque()
         self._loop = None
-        if machine is not None and not _defines(machine, "apply_batch"):
+        if machine is not None and not applies_batches(machine):
             self._loop = ApplyLoop(machine.apply, self._is_fatal, pulse)
-        self.snapshotter = Snapshotter(machine, store, clock)
+        self.snapshotter = Snapshotter(machine, store, host.monotonic)
         self.batch_entries = Histogram()
         self.restored = 0
 
@@ -90,6 +95,7 @@ class Applier:
         self.restored += 1
 
     def _apply(self, frame: Frame) -> None:
+        self._on_apply(frame)
         calls = self._backlog.calls_of(frame)
         if self._machine is not None and frame.kind == DATA:
             try:

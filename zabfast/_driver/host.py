@@ -1,4 +1,4 @@
-"""What a node takes from the machine besides its event loop. The simulator supplies its own."""
+"""What a node takes from the machine. The simulator supplies its own."""
 
 import asyncio
 import os
@@ -8,12 +8,20 @@ from collections.abc import Callable
 from random import Random, SystemRandom
 from typing import Protocol
 
+from zabfast._native.frame import Frame
 from zabfast._native.worker import Worker
 from zabfast._storage.files import Directory, DiskDirectory
 
 
 class Host(Protocol):
     random: Random
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """For the node's sockets and timers."""
+
+    def on_apply(self, frame: Frame) -> None:
+        """Told of each frame just before it is applied."""
 
     def monotonic(self) -> float: ...
     def wall(self) -> float: ...
@@ -32,6 +40,13 @@ class RealHost:
         self.random: Random = SystemRandom()
         self._workers: list[tuple[Worker, threading.Thread, int]] = []
 
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+    def on_apply(self, frame: Frame) -> None:
+        pass
+
     def open_directory(self, path: str | os.PathLike[str]) -> Directory:
         return DiskDirectory(path)
 
@@ -42,7 +57,7 @@ class RealHost:
             os.eventfd_read(eventfd)
             on_progress(worker)
 
-        asyncio.get_running_loop().add_reader(eventfd, on_signal)
+        self.loop.add_reader(eventfd, on_signal)
         thread = threading.Thread(None, worker.serve, "zabfast-disk", (eventfd,), daemon=True)
         thread.start()
         self._workers.append((worker, thread, eventfd))
@@ -51,7 +66,7 @@ class RealHost:
     async def stop_workers(self) -> None:
         for worker, _, eventfd in self._workers:
             worker.stop()
-            asyncio.get_running_loop().remove_reader(eventfd)
+            self.loop.remove_reader(eventfd)
         while self._workers:
             _, thread, eventfd = self._workers.pop()
             # Polled, since no executor can be used while the interpreter is shutting down.

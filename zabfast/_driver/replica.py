@@ -46,12 +46,12 @@ class Replica:
     ) -> None:
         self.config, self.host, self.directory = config, host, directory
         self.incarnation = self.random_id()  # not a counter, which would repeat after a wipe
-        self.mesh = Mesh(config, self.incarnation, host.random, self, serve_admin)
+        self.mesh = Mesh(config, self.incarnation, host.loop, host.random, self, serve_admin)
         self.progress = Signal()  # something was applied, or the backlog may have room
         self.change = Signal()  # of role, leader, members or links
         self.stopped: Stopped | None = None
         self.halted = False
-        self._loop = asyncio.get_running_loop()
+        self._loop = host.loop
         self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
         self._ticker: asyncio.TimerHandle | None = None
         self._ticked = self._pulsed = host.monotonic()
@@ -74,7 +74,7 @@ class Replica:
         self.backlog = Backlog(config, self.incarnation, clock, diagnose)
         self.barriers = Barriers(config.call_timeout, clock, lambda: store.applied.zxid, diagnose)
         self.changes = Changes()
-        self.applier = Applier(machine, store, self.backlog, clock, self._pulse)
+        self.applier = Applier(machine, store, self.backlog, host, self._pulse)
 
     async def start(self) -> None:
         """Bring the machine up to what is known to be committed, then look for a leader."""

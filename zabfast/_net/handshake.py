@@ -67,10 +67,12 @@ class Credentials:
         self.client_context = _context(tls, ssl.PROTOCOL_TLS_CLIENT) if tls else None
         self.server_context = _context(tls, ssl.PROTOCOL_TLS_SERVER) if tls else None
 
-    async def dial(self, address: str, purpose: Purpose) -> tuple[Link, Greeting]:
+    async def dial(
+        self, address: str, purpose: Purpose, loop: asyncio.AbstractEventLoop | None = None
+    ) -> tuple[Link, Greeting]:
         """Connect, resolving the host name afresh. Raises `OSError` or `ProtocolError`."""
         host, port = split_address(address)
-        loop = asyncio.get_running_loop()
+        loop = loop or asyncio.get_running_loop()
         _, link = await loop.create_connection(Link, host, port, ssl=self.client_context)
         try:
             mine = self._say_hello(link, purpose)

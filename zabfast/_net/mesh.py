@@ -40,11 +40,12 @@ class Mesh:
         self,
         config: Config,
         incarnation: int,
+        loop: asyncio.AbstractEventLoop,
         random: Random,
         listener: Listener,
         serve_admin: Callable[[Link], Awaitable[None]],
     ) -> None:
-        self._config, self._random = config, random
+        self._config, self._loop, self._random = config, loop, random
         self._listener, self._serve_admin = listener, serve_admin
         self._credentials = Credentials(config.secret, config.tls, config.id, incarnation)
         self._patience = min(2 * config.timeout, 10)  # for connecting and the handshake
@@ -60,7 +61,7 @@ class Mesh:
         self.problems: dict[int, str] = {}  # why there is no link
 
     async def bind(self) -> None:
-        config, loop = self._config, asyncio.get_running_loop()
+        config, loop = self._config, self._loop
         host, port = split_address(config.bind_address)
         try:
             found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -146,7 +147,7 @@ class Mesh:
             address = self._addresses[peer]
             try:
                 async with asyncio.timeout(self._patience):
-                    link, greeting = await self._credentials.dial(address, Purpose.PEER)
+                    link, greeting = await self._credentials.dial(address, Purpose.PEER, self._loop)
                 if greeting.node != peer:
                     link.close("wrong node")
                     raise ProtocolError(f"{address} is node {greeting.node}")

@@ -113,6 +113,7 @@ class Follower(Conduct):
             # A cluster that is being founded has nothing yet that we could have forgotten.
             trusted=state.trusted or info.founding,
         )
+        self.peer.announce()
 
     def _adopt_cluster(self, info: m.LeaderInfo) -> None:
         if self.store.state.cluster not in (0, info.cluster):

@@ -1,0 +1,119 @@
+"""Replays a history on fresh machines, to find what would make real replicas differ."""
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.testing import assert_equal
+
+from zabfast._driver.applier import applies_batches
+from zabfast._native.batch import Batch
+from zabfast._native.frame import DATA, Frame
+from zabfast._native.zxid import show
+from zabfast.machine import StateMachine
+from zabfast.replicated import Replicated
+
+_RESTORES = 20
+
+
+class Divergence(AssertionError):
+    """Replicas given the same entries would not end up the same."""
+
+
+class Audit:
+    """Two machines apply everything, and a third is remade from a snapshot now and then."""
+
+    def __init__(self, make: Callable[[], Any], state: Callable[[Any], object] | None) -> None:
+        self._make, self._state = make, state
+        self._first, self._second, self._restored = make(), make(), make()
+
+    def replay(self, history: Sequence[Frame]) -> None:
+        frames = [frame for frame in history if frame.kind == DATA]
+        stride = len(frames) // _RESTORES + 1
+        for index, frame in enumerate(frames, 1):
+            first, second, restored = (
+                _apply(machine, frame) for machine in (self._first, self._second, self._restored)
+            )
+            for offset, result in enumerate(first):
+                what = f"the result of entry {show(frame.first + offset)}"
+                _compare(what, result, second[offset], restored[offset])
+            if index % stride == 0 or index == len(frames):
+                self._compare_states(frame)
+                self._restore(frame)
+                self._compare_states(frame)
+
+    def compare_replica(self, id: int, machine: StateMachine) -> None:
+        """`machine` has applied the whole history."""
+        expected, twin, found = map(self._parts, (self._first, self._second, machine))
+        for name, value in expected.items():
+            if not name.startswith("attribute") and _same(value, twin[name]):
+                _require(f"node {id} has diverged", name, value, found[name])
+
+    def _restore(self, frame: Frame) -> None:
+        saved = _snapshot_bytes(self._restored)
+        self._restored = self._make()
+        self._restored.time = frame.time / 1e6
+        self._restored.restore(io.BytesIO(saved))
+
+    def _compare_states(self, frame: Frame) -> None:
+        first, second, restored = map(self._parts, (self._first, self._second, self._restored))
+        for name, value in first.items():
+            # An attribute that differs between twins is local, such as a connection or a clock.
+            if not name.startswith("attribute") or _same(value, second.get(name)):
+                what = f"{name} after entry {show(frame.last)}"
+                _compare(what, value, second[name], restored.get(name))
+
+    def _parts(self, machine: StateMachine) -> dict[str, object]:
+        if self._state:
+            return {"the state": self._state(machine)}
+        parts: dict[str, object] = {"the snapshot": _snapshot_bytes(machine)}
+        if not isinstance(machine, Replicated):  # whose snapshot has every field but Local ones
+            parts |= {f"attribute {name!r}": value for name, value in vars(machine).items()}
+        return parts
+
+
+def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:
+    batch = Batch(frame, False)
+    machine.time = batch.time
+    if applies_batches(machine):
+        results = machine.apply_batch(batch)
+        return () if results is None else results
+    outcomes = []
+    for zxid, data in zip(batch.zxids, batch, strict=True):
+        try:
+            result = machine.apply(zxid, data)
+        except Exception as error:
+            result = type(error)
+        outcomes.append(type(result) if type(result).__eq__ is object.__eq__ else result)
+    return outcomes
+
+
+def _snapshot_bytes(machine: StateMachine) -> bytes:
+    state = machine.snapshot()
+    if isinstance(state, bytes | bytearray | memoryview):
+        return bytes(state)
+    try:
+        return b"".join(map(bytes, state))
+    finally:
+        if close := getattr(state, "close", None):
+            close()
+
+
+def _compare(what: str, first: object, second: object, restored: object) -> None:
+    _require("apply is not deterministic", what, first, second)
+    _require("a snapshot does not restore the same state", what, first, restored)
+
+
+def _require(fault: str, what: str, expected: object, found: object) -> None:
+    if not _same(expected, found):
+        raise Divergence(
+            f"{fault}: {what} is {expected!r:.200} on one and {found!r:.200} on another"
+        )
+
+
+def _same(one: object, other: object) -> bool:
+    try:
+        assert_equal(one, other)  # which, unlike ==, copes with arrays and NaN at any depth
+    except AssertionError:
+        return False
+    return True

@@ -1,0 +1,246 @@
+"""The simulated cluster, and the faults that can be done to it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from itertools import permutations
+from random import Random
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+
+from zabfast._ledger import Membership
+from zabfast._native.frame import MEMBERSHIP, Frame
+from zabfast._native.zxid import show
+from zabfast._protocol.messages import Role
+from zabfast.config import Config
+from zabfast.errors import ZabError
+from zabfast.node import M, Node
+from zabfast.testing._audit import Audit, Divergence
+from zabfast.testing._disk import Disk
+from zabfast.testing._loop import VirtualLoop
+from zabfast.testing._network import Network
+from zabfast.testing._process import Process, address_of
+
+R = TypeVar("R")
+
+_PATIENCE_SECONDS = 60
+
+
+class Cluster(Generic[M]):
+    """Voters 1 to `voters`, then the observers, each with a machine from calling `machine`.
+
+    Time is virtual, so sleeping is free, and one `seed` always gives the same run. `state` picks
+    what must be equal on all replicas; by default, a machine's snapshot and attributes. Other
+    keywords go to each node's `Config`.
+    """
+
+    def __init__(
+        self,
+        machine: Callable[[], M] | None = None,
+        *,
+        voters: int = 3,
+        observers: int = 0,
+        seed: int = 0,
+        state: Callable[[M], object] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.random = Random(seed)
+        self._seed, self._machine, self._state = seed, machine, state
+        self._settings = {"snapshot_bytes": 4096, **settings}  # small, so that snapshots happen
+        self._membership = Membership(
+            {id: address_of(id) for id in range(1, voters + 1)},
+            {id: address_of(id) for id in range(voters + 1, voters + observers + 1)},
+        )
+        self._newcomers: set[int] = set()
+        self._loop = VirtualLoop()
+        self._network = Network(self._loop, Random(self.random.random()))
+        self._disks: dict[int, Disk] = {}
+        self._nodes: dict[int, Node[M]] = {}
+        self._processes: dict[int, Process] = {}
+        self._history: dict[int, Frame] = {}  # all that was ever applied, by previous zxid
+        self._failure: asyncio.Future[None] = self._loop.create_future()
+
+    def run(self, scenario: Callable[[Any], Awaitable[R]], *, seconds: float = 3600) -> R:
+        """Start the nodes, run `await scenario(cluster)` for at most `seconds`, then `settle`."""
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                return runner.run(self._supervise(scenario, seconds))
+        except BaseException as error:
+            error.add_note(f"in the simulation with seed={self._seed}")
+            raise
+
+    def __getitem__(self, id: int) -> Node[M]:
+        """The node's latest run. After a restart it is a new object."""
+        return self._nodes[id]
+
+    @property
+    def running(self) -> list[int]:
+        return [id for id in sorted(self._nodes) if self._is_running(id)]
+
+    async def leader(self) -> int:
+        """Wait for a leader, and give the one with the highest epoch."""
+        while True:
+            statuses = [self[id].status() for id in self.running]
+            if leaders := [(each.epoch, each.id) for each in statuses if each.role is Role.LEADING]:
+                return max(leaders)[1]
+            await asyncio.sleep(0.005)
+
+    # Faults
+
+    async def start(self, id: int) -> Node[M]:
+        """Start a node that is not running, on whatever its disk holds."""
+        if self._is_running(id):
+            raise ValueError(f"node {id} is already running")
+        self.kill(id)
+        disk = self._disks.setdefault(id, Disk(Random(self.random.random())))
+        process = Process(id, self._network, disk, partial(self._on_apply, id))
+        node = Node(self._config(id), cast(M, self._machine() if self._machine else None))
+        node._host, self._processes[id] = process, process
+        await node.start()
+        self._nodes[id] = node
+        if not process.alive:
+            self.kill(id)
+        return node
+
+    async def add(self, id: int) -> str:
+        """Start a newcomer, and give the address to pass to `add_observer`."""
+        self._newcomers.add(id)
+        await self.start(id)
+        return address_of(id)
+
+    def kill(self, id: int) -> None:
+        """As SIGKILL: its connections close, and the page cache survives."""
+        if id in self._processes:
+            self._processes[id].die()
+        if id in self._nodes:
+            self[id]._replica.stop(f"node {id} was killed")
+
+    def cut_power(self, id: int) -> None:
+        """It falls silent, and what it had not synced is lost, torn or reordered."""
+        self._processes[id].powered = False
+        self.kill(id)
+        self._disks[id].lose_power()
+
+    def wipe(self, id: int) -> None:
+        """Kill it and give it an empty disk. A cluster survives this for a minority."""
+        self.kill(id)
+        self._disks[id] = Disk(Random(self.random.random()))
+
+    def pause(self, id: int, seconds: float) -> None:
+        self._processes[id].paused_until = self._loop.time() + seconds
+
+    def partition(self, *groups: Iterable[int]) -> None:
+        """Let nodes talk only within their group. Those left out form one more."""
+        side = {id: index for index, group in enumerate(groups) for id in group}
+        pairs = permutations(self._disks, 2)
+        self._network.set_blocked({(a, b) for a, b in pairs if side.get(a) != side.get(b)})
+
+    def block(self, source: int, target: int) -> None:
+        """Stop traffic in one direction."""
+        self._network.set_blocked(self._network.blocked | {(source, target)})
+
+    def heal(self) -> None:
+        self._network.set_blocked(set())
+
+    async def chaos(self, seconds: float) -> None:
+        """Kill, cut, pause, partition and restart at random for a while, then `settle`."""
+        random, end = self.random, self._loop.time() + seconds
+        while self._loop.time() < end:
+            await asyncio.sleep(random.expovariate(3))
+            id = random.choice(self._members())
+            if not self._is_running(id):
+                await self.start(id)
+                continue
+            faults: list[Callable[[], None]] = [
+                partial(self.kill, id),
+                partial(self.cut_power, id),
+                partial(self.pause, id, random.uniform(0, 3)),
+                partial(self.partition, [id]),
+                self.heal,
+                self.heal,
+            ]
+            random.choice(faults)()
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Heal everything, start every member, and wait until all have applied the same."""
+        self.heal()
+        for process in self._processes.values():
+            process.paused_until = 0
+        while True:
+            for id in self._members():
+                if not self._is_running(id):
+                    await self.start(id)
+            members = self._members()
+            try:
+                await asyncio.gather(*(self[id].sync(_PATIENCE_SECONDS) for id in members))
+            except ZabError:
+                if members == self._members():
+                    raise
+            if members == self._members():
+                return
+
+    # Checks
+
+    async def _supervise(self, scenario: Callable[[Any], Awaitable[R]], seconds: float) -> R:
+        async def play() -> R:
+            for id in self._members():
+                await self.start(id)
+            result = await scenario(self)
+            await self.settle()
+            self._audit()
+            return result
+
+        task = asyncio.create_task(play())
+        done, _ = await asyncio.wait(
+            (task, self._failure), timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+        for id in self._nodes:
+            self.kill(id)
+        if self._failure.done():
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._failure.result()
+        if not done:
+            raise TimeoutError(f"the scenario was still running after {seconds:g} virtual seconds")
+        return task.result()
+
+    def _on_apply(self, id: int, frame: Frame) -> None:
+        if frame.kind == MEMBERSHIP and frame.previous not in self._history:
+            self._membership = msgspec.msgpack.decode(frame.data, type=Membership)
+        known = self._history.setdefault(frame.previous, frame)
+        if known.wire != frame.wire:
+            self._fail(
+                Divergence(
+                    f"after {show(frame.previous)}, node {id} applies {show(frame.first)}"
+                    f" and another applied {show(known.first)}"
+                )
+            )
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._failure.done():
+            self._failure.set_exception(error)
+
+    def _audit(self) -> None:
+        if self._machine is None:
+            return
+        history = [frame for _, frame in sorted(self._history.items())]
+        audit = Audit(self._machine, self._state)
+        audit.replay(history)
+        for id in self._members():
+            if history and self[id].status().applied == history[-1].last:
+                audit.compare_replica(id, cast(Any, self[id].machine))
+
+    def _is_running(self, id: int) -> bool:
+        return id in self._nodes and not self[id]._replica.stopped
+
+    def _members(self) -> list[int]:
+        return sorted(self._membership.members)
+
+    def _config(self, id: int) -> Config:
+        """As an operator who keeps every config current would write it."""
+        voters, observers = self._membership.voters, self._membership.observers
+        if id not in voters:
+            observers = observers | {id: address_of(id)}
+        join = id in self._newcomers and id not in voters
+        return Config(id, f"node-{id}", voters, observers=observers, join=join, **self._settings)

@@ -1,0 +1,130 @@
+"""One run of one simulated node: the `Host` that it is given."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import Any, cast
+
+from zabfast._native.frame import Frame
+from zabfast._native.worker import Worker
+from zabfast.testing._disk import Disk, SimulatedDirectory
+from zabfast.testing._network import Network, ProtocolFactory
+
+_EPOCH_SECONDS = 1_800_000_000  # where the simulated wall clock starts
+_MAX_SKEW_SECONDS = 2
+
+
+def address_of(id: int) -> str:
+    return f"node-{id}:1"
+
+
+class Process:
+    def __init__(
+        self, id: int, network: Network, disk: Disk, on_apply: Callable[[Frame], None]
+    ) -> None:
+        self.id, self.random = id, Random(network.random.random())
+        self.alive = self.powered = True
+        self.paused_until = 0.0
+        self.max_disk_delay = 0.002
+        self._on_apply = on_apply
+        self._network, self._loop, self._disk = network, network.loop, disk
+        self._directory = SimulatedDirectory(disk, f"node-{id}")
+        self._skew = self.random.uniform(0, _MAX_SKEW_SECONDS)
+        self._workers: list[Worker] = []
+        self._deferred: list[Callable[[], None]] = []
+
+    def run(self, callback: Callable[[], None]) -> None:
+        if self.alive and self._loop.time() < self.paused_until:
+            if not self._deferred:
+                self._loop.call_at(self.paused_until + 1e-6, self._resume)
+            self._deferred.append(callback)
+        elif self.alive:
+            callback()
+
+    def die(self) -> None:
+        self.alive = False
+        self._directory.close()
+        self.close()
+        for socket in list(self._network.sockets):
+            if socket.process is self:
+                socket.close()
+
+    def _resume(self) -> None:
+        deferred, self._deferred = self._deferred, []
+        for callback in deferred:
+            self.run(callback)
+
+    # The Host
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return cast(asyncio.AbstractEventLoop, self)
+
+    def on_apply(self, frame: Frame) -> None:
+        self._on_apply(frame)
+
+    def monotonic(self) -> float:
+        return self._loop.time()
+
+    def wall(self) -> float:
+        return _EPOCH_SECONDS + self._skew + self._loop.time()
+
+    def open_directory(self, path: str | os.PathLike[str]) -> SimulatedDirectory:
+        return self._directory
+
+    def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker:
+        worker, scheduled = Worker(), False
+
+        def schedule() -> None:
+            nonlocal scheduled
+            if not scheduled:
+                scheduled = True
+                self.call_later(self._disk_delay(), step)
+
+        def step() -> None:
+            nonlocal scheduled
+            if self._loop.time() < self._disk.stalled_until:
+                self.call_later(self._disk.stalled_until - self._loop.time() + 1e-6, step)
+            else:
+                scheduled = False
+                worker.step()
+                self.call_later(self._disk_delay() / 4, on_progress, worker)
+
+        worker.on_submit = schedule
+        self._workers.append(worker)
+        return worker
+
+    async def stop_workers(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def _disk_delay(self) -> float:
+        return self.max_disk_delay * (0.05 + self.random.random() ** 3)
+
+    # The part of a loop, and of a server, that a node uses
+
+    def call_soon(self, callback: Callable[..., None], *args: Any) -> asyncio.Handle:
+        return self._loop.call_soon(self.run, partial(callback, *args))
+
+    def call_later(self, delay: float, callback: Callable[..., None], *args: Any) -> asyncio.Handle:
+        return self._loop.call_later(delay, self.run, partial(callback, *args))
+
+    async def getaddrinfo(self, host: str, port: int, **options: Any) -> list[tuple[Any, ...]]:
+        return [(None, None, None, None, ("127.0.0.1", port))]
+
+    async def create_server(self, factory: ProtocolFactory, *where: Any, **options: Any) -> Any:
+        if self.alive:
+            self._network.listeners[self.id] = self, factory
+        return self
+
+    async def create_connection(
+        self, factory: ProtocolFactory, host: str, port: int, **options: Any
+    ) -> tuple[asyncio.Transport, asyncio.BufferedProtocol]:
+        socket = await self._network.connect(self, int(host.removeprefix("node-")), factory)
+        return socket, socket.protocol
+
+    def close(self) -> None:
+        if self._network.listeners.get(self.id, (None,))[0] is self:
+            del self._network.listeners[self.id]
