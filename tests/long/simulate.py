@@ -1,0 +1,52 @@
+"""Run the simulator over many seeds: python tests/long/simulate.py [--seeds 10000] [--first 0]
+
+To look into one failure, run it alone: --first SEED --seeds 1.
+"""
+
+import argparse
+import multiprocessing
+import sys
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.simulation import RARE_PATHS, simulate
+
+
+def attempt(seed):
+    try:
+        return seed, simulate(seed).reached, None
+    except Exception:
+        return seed, Counter(), traceback.format_exc()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, help="processes (default: one a core)")
+    options = parser.parse_args()
+    reached, failed, began = Counter(), 0, time.monotonic()
+    seeds = range(options.first, options.first + options.seeds)
+    with multiprocessing.Pool(options.jobs) as pool:
+        for seed, paths, failure in pool.imap_unordered(attempt, seeds, 10):
+            reached += paths
+            if failure:
+                failed += 1
+                summary = failure if len(seeds) == 1 else failure.splitlines()[-2]
+                print(f"seed {seed}: {summary}", flush=True)
+    for path, count in reached.most_common():
+        print(f"{count:>10,} {path}")
+    missed = [path for path in RARE_PATHS if not reached[path]] if len(seeds) > 1 else []
+    if missed:
+        print("never reached:", ", ".join(missed))
+    print(f"{time.monotonic() - began:.0f} s")
+    print(f"{len(seeds) - failed} passed, {failed} failed")
+    return bool(failed or missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
