@@ -12,13 +12,16 @@ import zabfast
 async def test_calls_reach_every_replica_and_survive_a_restart_from_snapshots(tmp_path):
     cluster = configs(tmp_path, snapshot_bytes=4096)
     async with running(cluster, Tally) as nodes:
-        for round in range(10):
+        for before in range(0, 3000, 300):
             calls = [node.call(Tally.add, "x") for node in nodes for _ in range(100)]
-            assert sorted(await asyncio.gather(*calls)) == [
-                *range(round * 300 + 1, round * 300 + 301)
-            ]
+            assert sorted(await asyncio.gather(*calls)) == [*range(before + 1, before + 301)]
     async with running(cluster, Tally) as nodes:
         assert [await node.read(Tally.count, "x") for node in nodes] == [3000] * 3
+
+
+async def test_a_new_cluster_takes_calls_without_waiting_for_a_heartbeat(tmp_path):
+    async with running(configs(tmp_path, timeout=3600)[:2], Tally) as (node, _):
+        assert await node.call(Tally.add, "x") == 1
 
 
 async def test_a_command_sees_its_zxid_and_the_replicated_time(tmp_path):
