@@ -150,7 +150,7 @@ class Node(Generic[M]):
 
     def subscribe(self, after: int = 0) -> AsyncIterator[Batch]:
         """Every committed entry beyond the zxid `after`, in order, or else `Compacted`."""
-        return subscription.batches(self._replica, _check_zxid(after))
+        return subscription.Subscription(self._replica, _check_zxid(after))
 
     async def trim(self, zxid: int, timeout: float | None = None) -> None:
         """Let every replica of a plain log forget the entries up to and including `zxid`."""

@@ -57,6 +57,15 @@ async def test_a_position_that_is_not_committed_yet_is_waited_for(tmp_path):
         assert await reader == [(zxid + 3, b"d")]
 
 
+async def test_a_subscription_outlives_a_timeout(tmp_path):
+    async with running(configs(tmp_path, 1)) as [node]:
+        batches = node.subscribe()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(batches), 0.01)
+        await node.propose(b"a")
+        assert list(await anext(batches)) == [b"a"]
+
+
 async def test_a_slow_reader_falls_back_to_disk_and_its_views_stay_valid(tmp_path):
     rows = np.arange(40 << 17, dtype="u8").reshape(40, -1)  # 1 MiB a row
     async with running(configs(tmp_path, 1)) as [node]:
