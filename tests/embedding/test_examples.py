@@ -47,17 +47,13 @@ class Example:
     def kill_leader(self):
         """Gives the two that are left."""
 
-        def latest_leader():
-            claims = [
-                (int(epoch), id)
-                for id in IDS
-                for epoch in re.findall(
-                    r"(?i)is leading: epoch (\d+)", self.file(id, "log").read_text()
-                )
-            ]
-            return claims and max(claims)[1]
+        def leader():
+            # Until a new node has met the others, it cannot help to elect the next leader.
+            views = [self.file(id, "log").read_text() for id in IDS]
+            found = {(re.findall(r", leader (\d)", view) or [0])[-1] for view in views}
+            return len(found) == 1 and int(found.pop())
 
-        self.kill(wait_for(latest_leader, "a leader"))
+        self.kill(wait_for(leader, "a settled cluster"))
         return list(self.processes)
 
     def file(self, id, kind):

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "docs" / "examples").glob("*.py"))
+EXAMPLES = [
+    example
+    for example in (Path(__file__).parents[2] / "docs" / "examples").glob("*.py")
+    if "kazoo" not in example.read_text()  # which has no types
+]
 
 PROGRAM = """
 from concurrent.futures import Future
