@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -13,7 +15,9 @@ class File(Protocol):
 
     def fileno(self) -> int: ...
     def size(self) -> int: ...
-    def read_into(self, offset: int, buffer: bytearray | memoryview) -> int: ...
+    def read_into(self, offset: int, buffer: bytearray | memoryview) -> int:
+        """Fills the buffer, unless the file ends first."""
+
     def write(self, offset: int, data: bytes | memoryview) -> None: ...
     def sync(self) -> None: ...
     def evict(self) -> None:
@@ -49,15 +53,25 @@ class DiskFile:
         return os.fstat(self._fd).st_size
 
     def read_into(self, offset: int, buffer: bytearray | memoryview) -> int:
-        return os.preadv(self._fd, [buffer], offset)
+        # A read also stops short before a bad sector, which must not pass for the end of the file.
+        space, filled = memoryview(buffer), 0
+        while filled < len(space):
+            with self._explaining(f"at offset {offset + filled}"):
+                count = os.preadv(self._fd, [space[filled:]], offset + filled)
+            if not count:
+                break
+            filled += count
+        return filled
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
         written = 0
         while written < len(data):
-            written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
+            with self._explaining(f"at offset {offset + written}"):
+                written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
 
     def sync(self) -> None:
-        os.fdatasync(self._fd)
+        with self._explaining("in fdatasync"):
+            os.fdatasync(self._fd)
 
     def evict(self) -> None:
         os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -67,6 +81,13 @@ class DiskFile:
             self._registry.remove(self)
             os.close(self._fd)
             self._fd = -1
+
+    @contextmanager
+    def _explaining(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, f"{error.strerror} {where}", self.path) from None
 
 
 class DiskDirectory:
