@@ -12,9 +12,10 @@ cdef class Appender:
     cdef readonly Histogram sync_microseconds
     cdef int fd
     cdef uint64_t salt
-    cdef size_t offset, extent
+    cdef size_t offset, extent, noted_extent
 
     cdef int append(self, Envelope** frames, size_t count) except -1 nogil
+    cdef int note_extent(self) except -1 nogil
     cdef int write(self, iovec* parts, int count, size_t offset) except -1 nogil
     cdef int sync(self) except -1 nogil
     cdef int fail(self, int code) except -1 with gil

@@ -6,7 +6,7 @@ from posix.types cimport off_t
 from posix.unistd cimport fdatasync
 
 from zabfast._native.clock cimport microseconds
-from zabfast._native.record cimport Prefix, seal_of
+from zabfast._native.record cimport EXTENT_OFFSET, RECORDS_OFFSET, Extent, Prefix, mix, seal_of
 
 import os
 
@@ -29,11 +29,11 @@ cdef class Appender:
     def __cinit__(self):
         self.sync_microseconds = Histogram()
 
-    def switch(self, file, uint64_t salt, size_t offset):
+    def switch(self, file, uint64_t salt):
         """Append to `file`, which is durable, from now on. A simulated one has descriptor -1."""
         self.close()
         self.file, self.fd, self.extent = file, file.fileno(), file.size()
-        self.salt, self.offset = salt, offset
+        self.salt, self.offset, self.noted_extent = salt, RECORDS_OFFSET, 0
 
     def close(self):
         if self.file is not None:
@@ -45,8 +45,10 @@ cdef class Appender:
         cdef iovec[2 * RECORDS_PER_WRITE] parts
         cdef size_t i, queued = 0, start = self.offset, end = self.offset, extent, headroom
         cdef uint64_t began = microseconds()
+        if self.noted_extent < self.extent:
+            self.note_extent()
         for i in range(count):
-            prefixes[queued].synced, prefixes[queued].extent = self.offset, self.extent
+            prefixes[queued].synced = self.offset
             prefixes[queued].seal = seal_of(&prefixes[queued], frames[i], self.salt, end)
             parts[2 * queued] = iovec(&prefixes[queued], sizeof(Prefix))
             parts[2 * queued + 1] = iovec(frames[i], frames[i].size)
@@ -70,6 +72,12 @@ cdef class Appender:
         self.offset, self.extent = end, extent
         self.sync_microseconds.add(microseconds() - began)
         return 0
+
+    cdef int note_extent(self) except -1 nogil:
+        cdef Extent extent = Extent(self.extent, mix(self.salt, self.extent))
+        cdef iovec part = iovec(&extent, sizeof(Extent))
+        self.noted_extent = self.extent
+        return self.write(&part, 1, EXTENT_OFFSET)
 
     cdef int write(self, iovec* parts, int count, size_t offset) except -1 nogil:
         cdef ssize_t written

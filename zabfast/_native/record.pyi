@@ -2,6 +2,7 @@ from typing import Protocol, Self, final, type_check_only
 
 from zabfast._native.frame import Frame
 
+FIRST_RECORD: int
 PREFIX_BYTES: int
 
 @type_check_only
@@ -15,6 +16,5 @@ class RecordReader:
     def __next__(self) -> Frame: ...
     @property
     def offset(self) -> int: ...
-    @property
     def extent(self) -> int: ...
     def was_synced(self) -> bool: ...

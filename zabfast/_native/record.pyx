@@ -12,6 +12,7 @@ from zabfast.errors import ProtocolError
 cdef enum:
     WINDOW_BYTES = 1 << 16
 
+FIRST_RECORD = RECORDS_OFFSET
 PREFIX_BYTES = sizeof(Prefix)
 
 
@@ -22,7 +23,6 @@ cdef class RecordReader:
     cdef object file
     cdef uint64_t salt
     cdef readonly size_t offset  # of the next record
-    cdef readonly size_t extent  # the file's length, as the records read so far knew it
     cdef bytearray window
     cdef size_t window_start, window_end
 
@@ -51,7 +51,6 @@ cdef class RecordReader:
         except ProtocolError:
             raise StopIteration from None
         self.offset = start + size
-        self.extent = max(self.extent, prefix.extent)
         return frame
 
     def was_synced(self):
@@ -67,6 +66,11 @@ cdef class RecordReader:
             offset += 8
             prefix = self.head_at(offset)
         return False
+
+    def extent(self):
+        """How long the file is known to have been, or 0."""
+        cdef Extent* extent = <Extent*>self.head_at(EXTENT_OFFSET)
+        return extent.size if extent != NULL and extent.seal == mix(self.salt, extent.size) else 0
 
     cdef inline bint is_sealed(self, const Prefix* prefix, size_t offset) noexcept:
         return prefix.seal == seal_of(prefix, <Envelope*>(prefix + 1), self.salt, offset)

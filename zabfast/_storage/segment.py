@@ -7,13 +7,12 @@ from contextlib import closing
 
 from zabfast._native.appender import Appender
 from zabfast._native.frame import Frame
-from zabfast._native.record import PREFIX_BYTES, RecordReader
+from zabfast._native.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
 from zabfast._native.zxid import show
 from zabfast._storage.blocks import Versioned, damage, open_required, read_header, write_header
 from zabfast._storage.files import Directory
 
 NAME_PATTERN = re.compile(r"log-(\d{10,})")
-FIRST_RECORD = 512
 _INITIAL_BYTES = 1 << 12
 _INDEX_STEP = 1 << 16
 
@@ -26,7 +25,6 @@ class _Header(Versioned, frozen=True, kw_only=True):
     number: int
     base: int
     salt: int
-    extent: int
 
 
 class Segment:
@@ -35,7 +33,6 @@ class Segment:
     def __init__(self, directory: Directory, number: int, base: int, salt: int) -> None:
         self._directory = directory
         self._salt = salt
-        self._extent = 0
         self._index = [(base, FIRST_RECORD)]  # sparse: (previous zxid, offset) of a record
         self.number = number
         self.name = segment_name(number)
@@ -48,9 +45,7 @@ class Segment:
             header, _ = read_header(file, 0, _Header)
             if header.number != number:
                 raise damage(file, 0, f"it is a copy of segment {header.number}")
-        segment = cls(directory, number, header.base, header.salt)
-        segment._extent = header.extent
-        return segment
+        return cls(directory, number, header.base, header.salt)
 
     def create(self, spare: str | None, appender: Appender) -> None:
         """Make the file durable, from a spare one if given, and have `appender` write to it."""
@@ -59,11 +54,10 @@ class Segment:
         file = self._directory.open(self.name, create=True)
         if file.size() < _INITIAL_BYTES:
             file.write(0, bytes(_INITIAL_BYTES))
-        header = _Header(number=self.number, base=self.base, salt=self._salt, extent=file.size())
-        write_header(file, 0, header)
+        write_header(file, 0, _Header(number=self.number, base=self.base, salt=self._salt))
         file.sync()
         self._directory.sync()
-        appender.switch(file, self._salt, FIRST_RECORD)
+        appender.switch(file, self._salt)
 
     def note(self, frame: Frame) -> None:
         if self.end - self._index[-1][1] >= _INDEX_STEP:
@@ -92,7 +86,7 @@ class Segment:
                 raise damage(file, self.end, f"entries up to {show(through)} were written here")
             if newest and reader.was_synced():
                 raise damage(file, self.end, "a record that was synced fails its checksum")
-            if newest and file.size() < max(self._extent, reader.extent):
+            if newest and file.size() < max(_INITIAL_BYTES, reader.extent()):
                 raise damage(file, file.size(), "the file has been cut short")
 
     def read(self, after: int, through: int, budget: int) -> list[Frame]:
