@@ -54,6 +54,7 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
 
 def examine(directory: Directory, known: State, configured: Membership) -> Contents:
     """Check every byte that `known` relies on, and change nothing."""
+    _check_state_is_latest(directory, known)
     start, size = Ledger(known.founders or configured), 0
     if known.snapshot:
         with closing(snapshot.SnapshotReader(directory, known.snapshot)) as reader:
@@ -83,6 +84,24 @@ def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Ite
         yield from each.scan(following.base, newest=False)
     if segments:
         yield from segments[-1].scan(known.logged, newest=True)
+
+
+def _check_state_is_latest(directory: Directory, known: State) -> None:
+    """A crash leaves at most one segment that the state does not name yet, and that one empty.
+
+    Any more means that an old state file has come back, and to believe it would drop the rest.
+    """
+    for match in filter(None, map(segment.NAME_PATTERN.fullmatch, directory.names())):
+        ahead = int(match[1]) - known.newest_segment
+        if ahead > 1 or (ahead == 1 and _was_used(directory, int(match[1]))):
+            raise DataDamaged(f"{directory.path}/{state.NAME} is older than {match[0]}")
+
+
+def _was_used(directory: Directory, number: int) -> bool:
+    try:
+        return Segment.load(directory, number).has_records()
+    except DataDamaged:
+        return False  # a crash came before its header was written
 
 
 def _history_files(directory: Directory) -> list[str]:

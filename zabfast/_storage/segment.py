@@ -68,6 +68,10 @@ class Segment:
     def cut(self, zxid: int) -> None:
         self.base, self.last = min(self.base, zxid), min(self.last, zxid)
 
+    def has_records(self) -> bool:
+        with closing(self._directory.open(self.name)) as file:
+            return next(RecordReader(file, self._salt, FIRST_RECORD), None) is not None
+
     def scan(self, through: int, *, newest: bool) -> Iterator[Frame]:
         """Check and index the frames, which must reach `through`. The newest may go further."""
         with closing(self._directory.open(self.name)) as file:
