@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import msgspec
 
 from zabfast._native.frame import DATA, MEMBERSHIP, Frame
-from zabfast.errors import ConfigError
+from zabfast.errors import ConfigError, ProtocolError
 
 MAX_MEMBERS = 64
 MAX_ID = 2**31 - 1
@@ -45,17 +45,17 @@ class Ledger(msgspec.Struct):
     """For each origin, its latest incarnation and that one's last sequence number."""
 
     def record(self, frame: Frame) -> None:
-        self.zxid, self.time = frame.last, frame.time
+        """Add the frame, or raise `ProtocolError` and change nothing."""
         kind = frame.kind
         if kind == MEMBERSHIP:
-            self.membership = msgspec.msgpack.decode(frame.data, type=Membership)
-            self.membership_zxid = self.zxid
+            self.membership, self.membership_zxid = _decode_membership(frame), frame.last
             for id in self.membership.retired:
                 self.sequences.pop(id, None)
-            return
-        self.sequences[frame.origin] = frame.incarnation, frame.sequence
-        if kind != DATA:
-            self.trimmed = max(self.trimmed, int.from_bytes(frame.data, "little"))
+        else:
+            self.sequences[frame.origin] = frame.incarnation, frame.sequence
+            if kind != DATA:
+                self.trimmed = max(self.trimmed, int.from_bytes(frame.data, "little"))
+        self.zxid, self.time = frame.last, frame.time
 
     def last_sequence(self, origin: int, incarnation: int) -> int:
         latest, sequence = self.sequences.get(origin, (0, 0))
@@ -63,3 +63,10 @@ class Ledger(msgspec.Struct):
 
     def copy(self) -> Self:
         return msgspec.structs.replace(self, sequences=self.sequences.copy())
+
+
+def _decode_membership(frame: Frame) -> Membership:
+    try:
+        return msgspec.msgpack.decode(frame.data, type=Membership)
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"a membership is malformed: {error}") from None

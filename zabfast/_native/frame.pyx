@@ -167,6 +167,9 @@ cdef size_t check_header(const char* packet) except 0:
         and header.envelope.size == frame_size(header.payload, header.count, header.stride)
     ):
         raise ProtocolError("a frame's header contradicts itself")
+    # Whatever enters the log must also fit in a snapshot's header and in messages.
+    if (header.first | header.incarnation | header.sequence) >> 63:
+        raise ProtocolError("a frame's numbers are out of range")
     return header.envelope.size
 
 
@@ -183,4 +186,7 @@ cdef Frame check_body(bytearray buffer):
             disordered |= ends[index] < ends[index - 1]
         if disordered or ends[count - 1] != frame.header.payload:
             raise ProtocolError("a frame's entries do not add up")
+    if frame.header.envelope.kind == TRIM:
+        if frame.header.payload != 8 or (<uint64_t*>frame.payload())[0] >> 63:
+            raise ProtocolError("a trim does not hold a zxid")
     return frame

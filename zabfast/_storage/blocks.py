@@ -56,7 +56,7 @@ def read_header(file: File, offset: int, kind: type[V]) -> tuple[V, int]:
         if version != FORMAT:
             raise ConfigError(f"{file.path} has format {version}: upgrade zabfast to open it")
         return msgspec.msgpack.decode(data, type=kind), end
-    except msgspec.DecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise damage(file, offset, f"not this kind of file: {error}") from None
 
 

@@ -103,11 +103,11 @@ class Store:
     def append(self, frame: Frame) -> None:
         if self._segments[-1].end >= self.segment_bytes:
             self._start_segment()
+        self.tail.record(frame)  # first: once logged, a frame that it refuses would bar every start
         self._journal.append(frame)
         self._segments[-1].note(frame)
         self._ring.push(frame)
         self._ring.release(self._journal.durable, self.segment_bytes // 2)
-        self.tail.record(frame)
 
     def read(self, after: int, through: int, budget: int = READ_BYTES) -> list[Frame]:
         """The next frames that end in (after, through]. `after` must not be below `base`."""
