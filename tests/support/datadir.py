@@ -4,8 +4,8 @@ import shutil
 from contextlib import closing, contextmanager
 
 import msgspec
-
 from support import formats
+
 from zabfast import Batch, Config, Node, StateMachine
 from zabfast._storage import recovery, state
 from zabfast._storage.files import DiskDirectory

@@ -1,0 +1,126 @@
+"""Drafts, frames and batches, against the model of the format."""
+
+import asyncio
+from itertools import accumulate
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import formats
+from support.fuzzing import entries, seeded, uniform_entries, unsigned
+
+from zabfast import MAX_ENTRY_BYTES, Batch, NotCommitted
+from zabfast._native.draft import Draft
+from zabfast._native.frame import DATA
+from zabfast._native.intake import Intake
+
+
+def sealed(entries):
+    return Draft().extend(entries).seal(DATA, 0, 0, 0)
+
+
+class Collector(Intake):
+    def __init__(self):
+        super().__init__(asyncio.get_running_loop(), 1 << 40, 1)
+        self.crowd, self.frames = 1000, []
+
+    def seal(self):
+        draft, calls, _ = self.take()
+        if calls:
+            self.frames.append(draft.seal(DATA, 0, 0, 0))
+
+    flush = seal
+
+
+@seeded(150)
+@given(st.lists(entries, min_size=1, max_size=3), unsigned(32), unsigned(64), unsigned(64))
+def test_a_draft_seals_to_the_documented_bytes_each_time_it_is_used(lists, origin, run, sequence):
+    draft = Draft()
+    frames = [draft.extend(each).seal(DATA, origin, run, sequence) for each in lists]
+    assert [frame.wire for frame in frames] == [
+        formats.frame(each, origin=origin, incarnation=run, sequence=sequence) for each in lists
+    ]
+
+
+@seeded(100)
+@given(entries, st.lists(st.tuples(*[unsigned(63)] * 4), min_size=1, max_size=3))
+def test_stamping_again_leaves_the_earlier_bytes_alone(entries, stamps):
+    frame = sealed(entries)
+    stamped = [frame.stamp(*stamp) for stamp in stamps]
+    for each, (first, previous, hint, time) in zip(stamped, stamps, strict=True):
+        model = formats.frame(entries, first=first, previous=previous, hint=hint, time=time)
+        assert each.wire == model
+        assert (each.first, each.previous, each.hint, each.time) == (first, previous, hint, time)
+
+
+@seeded(150)
+@given(entries)
+def test_a_batch_is_its_entries(entries):
+    batch, count = Batch(sealed(entries).stamp(7, 6, 0, 1_500_000), True), len(entries)
+    assert list(batch) == entries
+    assert [batch[index] for index in range(-count, count)] == entries * 2
+    assert (len(batch), batch.zxids, batch.time) == (count, range(7, 7 + count), 1.5)
+    assert batch.data == b"".join(entries)
+    assert batch.data.readonly
+    assert list(batch.ends) == list(accumulate(map(len, entries)))
+    for index in (count, -count - 1, 2**32, -(2**63)):
+        with pytest.raises(IndexError):
+            batch[index]
+
+
+@seeded(100)
+@given(uniform_entries, st.sampled_from(["u1", "<u2", ">u4", "S3"]))
+def test_a_view_shows_the_entries_after_its_batch_has_gone(entries, dtype):
+    if len(entries[0]) % np.dtype(dtype).itemsize:
+        with pytest.raises(ValueError, match="are not made of"):
+            Batch(sealed(entries), False).view(dtype)
+    else:
+        view = Batch(sealed(entries), False).view(dtype)
+        assert [view[row : row + 1].tobytes() for row in range(len(view))] == entries
+        assert not view.flags.writeable
+
+
+def test_ragged_entries_have_no_view():
+    with pytest.raises(ValueError, match="differ in size"):
+        Batch(sealed([b"a", b"bc"]), False).view("u1")
+
+
+def test_a_draft_refuses_too_much_and_keeps_what_it_had():
+    draft = Draft().extend([b"a"])
+    with pytest.raises(OverflowError):
+        draft.extend([bytes(MAX_ENTRY_BYTES)])
+    assert list(Batch(draft.seal(DATA, 0, 0, 0), False)) == [b"a"]
+    with pytest.raises(ValueError, match="needs an entry"):
+        draft.seal(DATA, 0, 0, 0)
+
+
+@seeded(100)
+@given(st.lists(st.tuples(st.sampled_from(["one", "list", "rows", "strided"]), uniform_entries)))
+async def test_calls_of_every_kind_share_a_frame_in_order(calls):
+    intake, expected = Collector(), []
+    for kind, entries in calls:
+        rows = np.array([list(entry) for entry in entries], "u1")
+        if kind == "one":
+            intake.propose(bytearray(entries[0]))
+        else:
+            intake.propose_many({"list": entries, "rows": rows, "strided": rows[::-2]}[kind])
+        expected += {"one": entries[:1], "strided": entries[::-2]}.get(kind, entries)
+    intake.seal()
+    assert [frame.wire for frame in intake.frames] == ([formats.frame(expected)] if calls else [])
+
+
+async def test_the_largest_calls_get_frames_of_their_own_and_larger_ones_leave_no_trace():
+    intake = Collector()
+    intake.propose(b"small")
+    intake.propose(bytes(MAX_ENTRY_BYTES))
+    intake.propose(b"small")
+    for too_large in (np.zeros((2**24 + 1, 0)), np.broadcast_to(0, (2**20, 2**20))):
+        with pytest.raises(NotCommitted, match="over the limit"):
+            intake.propose_many(too_large)
+    with pytest.raises(TypeError):
+        intake.propose_many([b"fine", "not bytes"])
+    intake.propose_many(np.zeros((2**24, 0)))
+    intake.seal()
+    shapes = [(frame.count, len(frame.data)) for frame in intake.frames]
+    assert shapes == [(1, 5), (1, MAX_ENTRY_BYTES), (1, 5), (2**24, 0)]

@@ -1,0 +1,190 @@
+"""The parsers above the native ones, fed bytes whose checksums are right and whose sense is not."""
+
+import asyncio
+import tracemalloc
+from collections import Counter
+from contextlib import closing
+from random import Random
+
+import msgspec
+import pytest
+from msgspec.msgpack import encode
+from support import formats
+from support.formats import MemoryFile
+from support.fuzzing import mutate
+
+from zabfast import ConfigError, DataDamaged, ProtocolError
+from zabfast._ledger import Ledger, Membership
+from zabfast._native.draft import Draft
+from zabfast._native.inbox import pack
+from zabfast._net.handshake import Credentials, Hello, Proof, Purpose, Refusal
+from zabfast._net.link import Link
+from zabfast._protocol import messages as m
+from zabfast._storage.blocks import MAX_BLOCK_BYTES, read_block
+from zabfast._storage.segment import Segment
+from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader
+from zabfast._storage.state import State, read_state
+
+MEMBERS = Membership({1: "a:1", 2: "b:2"}, {3: "c:3"}, (4, 5))
+LEDGER = Ledger(MEMBERS, 9, 8, 7, 6, {1: (2, 3)})
+
+
+class OneFile:
+    """A directory in which every name is this file."""
+
+    path = "memory"
+
+    def __init__(self, data):
+        self.open = lambda name: MemoryFile(data)
+
+
+@pytest.fixture(autouse=True)
+def little_memory():
+    """No length in the input may be believed before it is checked."""
+    tracemalloc.start()
+    yield
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * MAX_BLOCK_BYTES
+
+
+def fuzz(parse, sample, refusals, rounds=600):
+    random, outcomes = Random(0), Counter()
+    parse(sample)
+    for _ in range(rounds):
+        try:
+            parse(mutate(sample, random))
+        except refusals:
+            outcomes["refused"] += 1
+        else:
+            outcomes["taken"] += 1
+    assert outcomes["refused"] > outcomes["taken"] > 0
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        m.Notification(m.Role.LEADING, 1, 2, 3, 4, 5, 6, True, False, False, MEMBERS),
+        m.LeaderInfo(1, 2, 3, MEMBERS, True),
+        m.Snap(LEDGER, False),
+        m.SnapChunk(b"chunk"),
+        m.Ack(1 << 32),
+        m.Change(1, m.Action.ADD_OBSERVER, 2, "d:4"),
+        m.Changed(1, 2, "refused"),
+    ],
+    ids=lambda message: type(message).__name__,
+)
+def test_messages(message):
+    def parse(data):
+        decoded = m.decode(data)
+        assert m.decode(m.encode(decoded)) == decoded
+
+    assert m.decode(m.encode(message)) == message
+    fuzz(parse, m.encode(message), ProtocolError)
+
+
+def test_a_membership_frame_is_recorded_whole_or_not_at_all():
+    def parse(data):
+        ledger = LEDGER.copy()
+        try:
+            ledger.record(Draft().extend([data]).seal(formats.MEMBERSHIP, 0, 0, 0))
+        except ProtocolError:
+            assert ledger == LEDGER
+            raise
+        assert msgspec.msgpack.decode(encode(ledger), type=Ledger) == ledger
+
+    fuzz(parse, encode(MEMBERS), ProtocolError)
+
+
+def read_snapshot(directory):
+    with closing(SnapshotReader(directory, "snapshot")) as reader:
+        return reader.stream(lambda: None).read()
+
+
+@pytest.mark.parametrize(
+    ("read", "header"),
+    [
+        (read_state, State(node=1, founders=MEMBERS, snapshot="snapshot-1-1", logged=9)),
+        (read_snapshot, SnapshotHeader(cluster=1, ledger=LEDGER, stateless=False)),
+        (
+            lambda directory: Segment.load(directory, 1).has_records(),
+            {"format": 1, "number": 1, "base": 1 << 32, "salt": 2**62},
+        ),
+    ],
+    ids=["state", "snapshot", "segment"],
+)
+def test_file_headers(read, header):
+    def parse(data):
+        first = formats.block(data)
+        read(OneFile(first + formats.block(b"", len(first))))
+
+    fuzz(parse, encode(header), (DataDamaged, ConfigError), rounds=1500)
+
+
+def test_a_snapshot_gives_all_its_bytes_or_an_error():
+    whole = formats.block(encode(SnapshotHeader(cluster=1, ledger=LEDGER, stateless=False)))
+    for data in (b"first, ", b"second", b""):
+        whole += formats.block(data, len(whole))
+
+    def parse(data):
+        assert read_snapshot(OneFile(data)) == b"first, second"
+
+    fuzz(parse, whole, DataDamaged)
+    for size in range(len(whole)):
+        with pytest.raises(DataDamaged):
+            parse(whole[:size])
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        formats.block(b"data", length=2**32 - 1),
+        formats.block(b"data", length=5),
+        formats.block(b"moved", offset=8),
+        formats.block(bytes(MAX_BLOCK_BYTES + 1)),
+        bytes(100),
+    ],
+    ids=["huge length", "long length", "moved", "too large", "zeros"],
+)
+def test_bad_blocks(block):
+    with pytest.raises(DataDamaged, match="memory is damaged at offset 0"):
+        read_block(MemoryFile(block), 0)
+
+
+class Script(asyncio.Transport):
+    """Gives a link these bytes when it asks, and then ends the connection."""
+
+    def __init__(self, data):
+        super().__init__()
+        self.link, self.unread, self.written = Link(), data, []
+        self.write, self.is_closing = self.written.append, bool
+        self.abort = self.pause_reading = self.set_write_buffer_limits = lambda **_: None
+        self.link.connection_made(self)
+
+    def resume_reading(self):
+        space = self.link.get_buffer(-1)
+        part, self.unread = self.unread[: len(space)], self.unread[len(space) :]
+        space[: len(part)] = part
+        if part:
+            self.link.buffer_updated(len(part))
+        else:
+            self.link.connection_lost(None)
+
+
+async def test_a_stranger_fails_the_handshake_within_a_few_bytes_whatever_it_says():
+    hello, proof = Hello((1, 1), Purpose.PEER, 2, 3, bytes(16)), Proof(bytes(32))
+    random, reasons = Random(0), set()
+    for _ in range(1000):
+        said = [encode(hello), encode(random.choice([proof, proof, hello, Refusal("\x1b[2J")]))]
+        index = random.randrange(2)
+        said[index] = mutate(said[index], random)
+        stream = b"".join(map(pack, said))
+        script = Script((mutate(stream, random) if random.random() < 0.2 else stream) + bytes(5000))
+        before = len(script.unread)
+        with pytest.raises(ProtocolError) as refusal:
+            await Credentials("secret", None).answer(script.link)
+        assert before - len(script.unread) <= 3 * 512
+        assert not any(b"Proof" in packet for packet in script.written)
+        assert str(refusal.value).isprintable()
+        reasons.add(" ".join(str(refusal.value).split()[:2]))
+    assert reasons >= {"the secrets", "it does", "its handshake", "a message"}
