@@ -9,6 +9,7 @@ To profile, put a command in ZABFAST_BENCH_PREFIX. It goes before each zabfast r
 
 import argparse
 import contextlib
+import importlib.util
 import resource
 import signal
 import sys
@@ -17,10 +18,10 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its support package
 
-from rig import report, rows, targets
+from rig import curves, report, rows, targets, wide
 from rig.figures import Bench
 
-SETS = {"targets": targets.ROWS}
+SETS = {"targets": targets.ROWS, "wide": wide.ROWS}
 
 
 def parse() -> argparse.Namespace:
@@ -32,6 +33,8 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("names", nargs="*", metavar="ROW", help="only these rows")
+    add("--wide", action="store_true", help="the wide rows, in place of those with targets")
+    add("--plot", type=Path, metavar="FILE", help="latency against throughput, as PNG or SVG")
     add("--runs", type=int, default=3, help="runs to take the median of (3)")
     add("--seconds", type=float, default=2, help="length of a run, after its warm-up (2)")
     add("--no-peers", action="store_true", help="measure only zabfast")
@@ -43,22 +46,34 @@ def parse() -> argparse.Namespace:
         parser.error(f"no row is named {min(unknown)!r}: --help lists them")
     if options.runs < 1 or not 0 < options.seconds <= 60:
         parser.error("--runs must be 1 or more, and --seconds above 0 and at most 60")
-    for path in options.json, options.markdown:
+    for path in options.json, options.markdown, options.plot:
         if path and not path.parent.is_dir():
             parser.error(f"cannot write {path}: no such directory")
+    if options.plot and options.plot.suffix not in (".png", ".svg"):
+        parser.error("the plot's name must end in .png or .svg")
+    if options.plot and not importlib.util.find_spec("matplotlib"):
+        parser.error("--plot needs matplotlib: pip install '.[bench]'")
     if options.dir and not options.dir.is_dir():
         parser.error(f"{options.dir} is not a directory")
     return options
 
 
+def choose(options: argparse.Namespace) -> tuple[str, list[rows.Row]]:
+    """The rows to measure, and the name of their table in a Markdown file."""
+    if options.names:
+        return "chosen", [
+            row for each in SETS.values() for row in each if row.name in options.names
+        ]
+    if options.wide:
+        return "wide", wide.ROWS
+    return "targets", [] if options.plot else targets.ROWS
+
+
 def main() -> int:
     options = parse()
-    section = "targets"
-    chosen = SETS[section]
-    if options.names:
-        section = "chosen rows"
-        chosen = [row for each in SETS.values() for row in each if row.name in options.names]
+    section, chosen = choose(options)
     trials = [trial for row in chosen for trial in (row.trial, *row.versus)]
+    trials += curves.TRIALS if options.plot else []
     if options.no_peers:
         trials = [trial for trial in trials if not trial.peer]
 
@@ -75,7 +90,9 @@ def main() -> int:
     report.show(outcomes, results, conditions)
     if options.json:
         report.write_json(options.json, outcomes, results, conditions)
-    if options.markdown:
+    if options.plot:
+        curves.draw(options.plot, results, conditions)
+    if options.markdown and outcomes:
         report.write_markdown(options.markdown, section, outcomes, results, conditions)
     return 1 if results.failed else 0
 

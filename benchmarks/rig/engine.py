@@ -25,6 +25,12 @@ def rate(bench: Bench, load: Callable[..., Any], on: int = LEADER, **options: An
         return cluster.sustain(cluster.roles()[on], load, bench.seconds)
 
 
+def bandwidth(bench: Bench, size: float, **options: Any) -> Figures:
+    """`rate`, for entries whose mean size is `size`."""
+    figures = rate(bench, **options)
+    return {"mb_per_s": figures["per_s"] * size / 1e6, **figures}
+
+
 def rate_with_tls(bench: Bench, load: Callable[..., Any], **options: Any) -> Figures:
     import trustme
 
@@ -35,11 +41,11 @@ def rate_with_tls(bench: Bench, load: Callable[..., Any], **options: Any) -> Fig
         return rate(bench, load, settings={"tls": zabfast.Tls(own, own, ca)}, **options)
 
 
-def rate_with_laggard(bench: Bench, most_per_s: int) -> Figures:
+def rate_with_laggard(bench: Bench, seconds_an_entry: float) -> Figures:
     """Bulk writes, counted without the one follower that cannot keep up."""
     with bench.scratch() as root, Cluster(root, Setup(arrays.Hindered)) as cluster:
         *quick, slow = cluster.roles()
-        cluster.run(slow, arrays.hinder, seconds=1 / most_per_s)
+        cluster.run(slow, arrays.hinder, seconds=seconds_an_entry)
         figures = cluster.sustain(quick[LEADER], arrays.bulk, bench.seconds, counted=quick)
         cluster.run(slow, arrays.hinder, seconds=0)
         cluster.settle()

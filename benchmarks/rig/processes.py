@@ -1,5 +1,6 @@
 """Starting replicas under a profiler, and looking at them from outside."""
 
+import contextlib
 import os
 import shlex
 import time
@@ -19,8 +20,9 @@ def prefix(id: int) -> list[str]:
 def innermost(pid: int) -> int:
     """The replica itself, when `pid` may be a profiler that started it."""
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        if children := listing.read_text().split():
-            return innermost(int(children[-1]))
+        with contextlib.suppress(OSError):  # the thread has just ended
+            if children := listing.read_text().split():
+                return innermost(int(children[-1]))
     return pid
 
 

@@ -1,9 +1,13 @@
 """The rows that have a target."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from rig import arrays, engine, jobs
+import zabfast
+from rig import arrays, coordination, engine, jobs
 from rig.engine import BATCHES, FOLLOWER, rate
+from rig.figures import Figures
 from rig.machines import Setup, Typed
 from rig.rows import Row, Trial, peer, trial
 
@@ -16,11 +20,23 @@ def ceiling(size: int) -> list[Trial]:
     return peer("ceiling", arrays.WINDOW, size=size)
 
 
+def both(name: str, measure: Callable[..., Figures], **options: Any) -> tuple[Trial, list[Trial]]:
+    """The same measurement of zabfast's server and of ZooKeeper."""
+    theirs = partial(measure, server="zookeeper", **options)
+    ours = trial(f"server, {name}", measure, server="zabfast", **options)
+    return ours, [Trial(f"ZooKeeper, {name}", theirs, peer="zookeeper")]
+
+
+def loaded(shape: str) -> tuple[Trial, list[Trial]]:
+    return both(shape, coordination.load, shape=shape)
+
+
 BULK = bulk(100)
 TASKS = trial("tasks", rate, load=jobs.propose)
 LONE = trial("lone", rate, load=partial(jobs.propose, tasks=1))
 FORWARDED = trial("follower", rate, load=jobs.propose, on=FOLLOWER)
 CALL = trial("call", rate, load=jobs.call, setup=Setup(Typed))
+SUBMIT = trial("submit", rate, load=jobs.submit, setup=Setup(node=zabfast.BlockingNode))
 SYNC = trial("sync", rate, load=jobs.sync)
 SUBSCRIBE = trial("subscribe", engine.subscribe, entries=3_000_000)
 # With default settings, little more than this lies between one snapshot and the next.
@@ -30,6 +46,9 @@ FAILOVER = trial("failover", engine.pauses, disturb=engine.kill_leader)
 TRANSFER = trial("transfer", engine.pauses, disturb=engine.transfer)
 ROLLOVER = trial("rollover", engine.pauses, disturb=engine.roll_over)
 IDLE = trial("idle", engine.idle)
+IDLE_SERVER = trial("server, idle", coordination.idle)
+MILLION = trial("server, 1M znodes", coordination.large_tree, znodes=1_000_000)
+SERVER_FAILOVER, ZOOKEEPER_FAILOVER = both("failover", coordination.failover)
 
 # libraft stalls at some windows, and a ratio won from a stall would mean nothing.
 LIBRAFT = peer("libraft", 1000, 4000, 20_000)
@@ -43,13 +62,33 @@ ROWS = [
     Row("follower", "The same, on a follower", FORWARDED, [TASKS], 0.7),
     Row("lone", "One write at a time", LONE, peer("ceiling", 1), 1.4, "p50_ms"),
     Row("call", "node.call, 1,000 tasks", CALL, PYSYNCOBJ, 10),
+    Row("submit", "BlockingNode.submit, 1,000 in flight", SUBMIT, PYSYNCOBJ, 4),
     Row("sync", "sync(), 1,000 tasks", SYNC, [TASKS], 1),
     Row("subscribe", "subscribe from disk", SUBSCRIBE, [BULK], 1),
     Row("replay", "Replay at restart", REPLAY, [BULK], 1),
     Row("catchup", "A follower catches up", CATCH_UP, [BULK], 1),
     Row("failover", "Leader killed, until the next write", FAILOVER, (), 30, "pause_ms"),
+    Row("outage", "The same, against ZooKeeper", FAILOVER, ZOOKEEPER_FAILOVER, 0.1, "pause_ms"),
+    Row(
+        "outage",
+        "The same, through the server",
+        SERVER_FAILOVER,
+        ZOOKEEPER_FAILOVER,
+        0.1,
+        "pause_ms",
+    ),
     Row("transfer", "Pause at a leadership transfer", TRANSFER, (), 20, "pause_ms"),
     Row("rollover", "Pause at a counter rollover", ROLLOVER, (), 20, "pause_ms"),
+    Row("set", "Server set:32:32", *loaded("set:32:32"), 10),
+    Row("get", "Server get:32:32", *loaded("get:32:32"), 5),
+    Row("set200", "Server set:200:1", *loaded("set:200:1"), 3),
+    Row("set1", "Server set:1:1", *loaded("set:1:1"), 2 / 3, "p50_ms"),
+    Row("create", "Server create:32:32", *loaded("create:32:32"), 10),
+    Row("million", "1M znodes, peak memory", MILLION, (), 350, "resident_mb"),
+    Row("million", "1M znodes, pause in a snapshot", MILLION, (), 50, "pause_ms"),
+    Row("million", "1M znodes, restart", MILLION, (), 2, "restart_s"),
     Row("idle", "Idle node, memory", IDLE, (), 50, "resident_mb"),
     Row("idle", "Idle node, share of a core", IDLE, (), 1, "cpu_percent"),
+    Row("idle", "Idle server, memory", IDLE_SERVER, (), 50, "resident_mb"),
+    Row("idle", "Idle server, share of a core", IDLE_SERVER, (), 1, "cpu_percent"),
 ]
