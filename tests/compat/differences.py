@@ -67,6 +67,12 @@ def check_watches_of_a_path_that_others_watch(client, path):
         return client.call("checkWatches", path, 2).error
 
 
+@differs(zookeeper=-103, zabfast=-6)
+def check_outside_a_multi(client, path):
+    """It is unimplemented (ZOOKEEPER-2623). 3.8.0 answers only if the check fails."""
+    return client.call("check", path, 7).error
+
+
 # These follow from what zabfast promises.
 
 

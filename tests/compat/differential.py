@@ -15,7 +15,7 @@ from support.zkwire import OPS, Event, Reply, Stat
 ROUND = 500  # operations on one tree, with one set of sessions
 # A run that never met one of these has not tested what it claims to.
 ERRORS = {-5, -6, -8, -101, -102, -103, -108, -110, -111, -114, -115, -121, -123}
-SUCCESSES = OPS.keys() - {"reconfig", "sasl", "unknown", "error"} | {"event"}
+SUCCESSES = OPS.keys() - {"check", "reconfig", "sasl", "unknown", "error"} | {"event"}
 
 
 def alter_stats(change):

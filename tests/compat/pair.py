@@ -46,6 +46,7 @@ class Side:
     """One ensemble, with a connection for each numbered session."""
 
     def __init__(self, ensemble):
+        self.name = ensemble.root.name
         self.ports = list(ensemble.ports.values())
         self.connections = {}
         self._servers = {}
@@ -88,6 +89,8 @@ class Side:
                 heard.append(CLOSED)
         except ConnectionError:
             heard.append(CLOSED)
+        except Exception as error:
+            raise Mismatch(f"the {self.name} failed on {requests!r:.3000}: {error!r}") from error
         return heard
 
     def _plain(self, value, connection):
@@ -154,10 +157,7 @@ class Pair:
     def send(self, who, requests, last=False, any_order=False):
         """Pipeline the requests to both servers, and return the oracle's replies."""
         step = f"{who} sends {requests!r:.3000}"
-        try:
-            expected, got = (side.exchange(who, requests, last) for side in self.sides)
-        except Exception as error:
-            raise Mismatch(f"{step}\nand a server breaks the protocol: {error!r}") from error
+        expected, got = (side.exchange(who, requests, last) for side in self.sides)
         if any_order:
             expected, got = (_events_sorted(heard) for heard in (expected, got))
         self._compare(step, expected, self.plant(got) if self.plant else got, requests)

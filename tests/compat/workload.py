@@ -180,7 +180,6 @@ class Round:
             lambda: request("getChildren", path, self.watch(who, path)): 5,
             lambda: request("getChildren2", path, self.watch(who, path)): 5,
             lambda: request("getACL", path): 4,
-            lambda: request("check", path, self.version(path)): 1,
             lambda: request("getAllChildrenNumber", path): 2,
             lambda: request("getEphemerals", self.random.choice((path, path[:-1], "/", None))): 2,
             lambda: request("sync", self.node()): 1,
