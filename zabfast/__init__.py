@@ -3,6 +3,7 @@
 from zabfast._native.batch import Batch
 from zabfast._native.frame import MAX_ENTRY_BYTES
 from zabfast._protocol.messages import Role
+from zabfast._replicated.schema import Local
 from zabfast.blocking import BlockingNode
 from zabfast.config import Config, Tls
 from zabfast.errors import (
@@ -19,7 +20,7 @@ from zabfast.errors import (
 )
 from zabfast.machine import StateMachine
 from zabfast.node import Node
-from zabfast.replicated import Local, Replicated, command, query
+from zabfast.replicated import Replicated, command, query
 from zabfast.status import Distribution, PeerStatus, Stats, Status
 
 __version__ = "0.1.0"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, ov
 
 from zabfast._native.batch import Batch
 from zabfast._native.frame import MAX_ENTRY_BYTES
+from zabfast._replicated.calls import encode_call
 from zabfast._threads.bridge import Bridge
 from zabfast.config import Config
 from zabfast.errors import NotCommitted
 from zabfast.node import Bytes, M, Node, P, R
-from zabfast.replicated import encode_call
 from zabfast.status import Stats, Status
 
 if TYPE_CHECKING:

@@ -16,10 +16,11 @@ from zabfast._native.batch import Batch
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action
+from zabfast._replicated.calls import encode_call
 from zabfast.config import Config
 from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
-from zabfast.replicated import Replicated, adopt, bind_query, encode_call
+from zabfast.replicated import Replicated, adopt, bind_query
 from zabfast.status import Stats, Status
 
 if TYPE_CHECKING:

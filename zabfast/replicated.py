@@ -10,12 +10,10 @@ from typing import Any, BinaryIO, ClassVar, Concatenate, ParamSpec, Self, TypeVa
 import msgspec
 
 from zabfast._replicated import codec
-from zabfast._replicated.calls import Dispatcher, encode_call, wrong_method
-from zabfast._replicated.schema import KIND, UNGUARDED, Local, Schema
+from zabfast._replicated.calls import Dispatcher, wrong_method
+from zabfast._replicated.schema import KIND, UNGUARDED, Schema
 from zabfast._replicated.values import Comparison, detach
 from zabfast.machine import StateMachine
-
-__all__ = ["Local", "Replicated", "adopt", "bind_query", "command", "encode_call", "query"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M")
@@ -153,9 +151,12 @@ def adopt(machine: Replicated) -> None:
     if machine._initial is not None:
         raise ValueError(f"this {type(machine).__name__} belongs to another node: make a new one")
     machine.snapshot()  # fails now if a field has no value or a wrong one
-    state = {name: getattr(machine, name) for name in _schema(type(machine)).fields}
-    machine._set("_initial", deepcopy(state))
+    machine._set("_initial", deepcopy(state_of(machine)))
     machine._seal()
+
+
+def state_of(machine: Replicated) -> dict[str, object]:
+    return {name: getattr(machine, name) for name in _schema(type(machine)).fields}
 
 
 def bind_query(

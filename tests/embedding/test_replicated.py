@@ -28,7 +28,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zabfast.replicated import Local, Replicated, adopt, bind_query, command, encode_call, query
+from zabfast import Local, Replicated, command, query
+from zabfast._replicated.calls import encode_call
+from zabfast.replicated import adopt, bind_query
 
 
 @dataclass

@@ -11,7 +11,7 @@ from zabfast._native.batch import Batch
 from zabfast._native.frame import DATA, Frame
 from zabfast._native.zxid import show
 from zabfast.machine import StateMachine
-from zabfast.replicated import Replicated
+from zabfast.replicated import Replicated, state_of
 
 _RESTORES = 20
 
@@ -66,10 +66,14 @@ class Audit:
     def _parts(self, machine: StateMachine) -> dict[str, object]:
         if self._state:
             return {"the state": self._state(machine)}
-        parts: dict[str, object] = {"the snapshot": _snapshot_bytes(machine)}
-        if not isinstance(machine, Replicated):  # whose snapshot has every field but Local ones
-            parts |= {f"attribute {name!r}": value for name, value in vars(machine).items()}
-        return parts
+        if isinstance(machine, Replicated):
+            # Not by its snapshot, whose bytes vary with a set's order. A dict's order does count.
+            return {
+                f"field {name!r}": list(value.items()) if isinstance(value, dict) else value
+                for name, value in state_of(machine).items()
+            }
+        attributes = {f"attribute {name!r}": value for name, value in vars(machine).items()}
+        return {"the snapshot": _snapshot_bytes(machine), **attributes}
 
 
 def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:

@@ -1,0 +1,66 @@
+"""zabfast.testing.Cluster, as a user with a Replicated class meets it."""
+
+import itertools
+
+import pytest
+
+from zabfast import Local, Replicated, command
+from zabfast.testing import Cluster, Divergence
+
+
+async def fill(cluster):
+    for number in range(40):
+        node = cluster[cluster.random.choice(cluster.running)]
+        await node.call(type(node.machine).put, f"key {number}")
+    await cluster.chaos(3)
+    return await cluster[1].call(type(cluster[1].machine).put, "last")
+
+
+class Sound(Replicated):
+    allow_sets = True
+    keys: set[str] = set()
+    total: float = 0
+    calls_in_this_run: Local[int] = 0
+
+    @command
+    def put(self, key: str) -> float:
+        self.keys.add(key)
+        self.total += 1
+        self.calls_in_this_run += 1
+        return self.time
+
+
+CALLS_IN_THIS_PROCESS = itertools.count()
+
+
+class Shuffling(Replicated):
+    keys: dict[str, None] = {}
+
+    @command
+    def put(self, key: str) -> None:
+        at_the_front = next(CALLS_IN_THIS_PROCESS) % 2
+        self.keys = {key: None} | self.keys if at_the_front else self.keys | {key: None}
+
+
+class Forgetful(Sound):
+    @command
+    def put(self, key: str) -> None:
+        self.calls_in_this_run += 1
+        self.total = self.calls_in_this_run
+
+
+def test_a_sound_class_passes_and_a_seed_repeats_its_run():
+    runs = [Cluster(Sound, seed=seed).run(fill) for seed in (1, 1, 2)]
+    assert runs[0] == runs[1] != runs[2]
+
+
+@pytest.mark.parametrize(
+    ("machine", "message"),
+    [
+        (Shuffling, "apply is not deterministic: field 'keys'"),
+        (Forgetful, "a snapshot does not restore the same state: field 'total'"),
+    ],
+)
+def test_a_faulty_class_is_reported_by_field(machine, message):
+    with pytest.raises(Divergence, match=message):
+        Cluster(machine).run(fill)
