@@ -1,0 +1,57 @@
+"""The reference is complete, and the guide's code runs."""
+
+import asyncio
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+from support.embedding import configs
+
+import zabfast
+import zabfast.testing
+
+DOCS = Path(__file__).parents[2] / "docs"
+REFERENCE = (DOCS / "reference.md").read_text()
+PUBLIC = {
+    name: getattr(module, name) for module in (zabfast, zabfast.testing) for name in module.__all__
+}
+CLASSES = [
+    name
+    for name, value in PUBLIC.items()
+    if inspect.isclass(value) and not issubclass(value, BaseException)
+]
+
+
+def code_in(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def names_in(text):
+    return {match[1] for code in code_in(text) if (match := re.match(r"(?:await |@)?(\w+)", code))}
+
+
+def test_every_public_name_is_in_the_reference():
+    assert PUBLIC.keys() - names_in(REFERENCE) == set()
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_class_s_section_has_every_member_with_its_real_parameters(name):
+    cls = PUBLIC[name]
+    section = REFERENCE.split(f"\n## `{name}`\n")[1].split("\n## ")[0]
+    members = {*vars(cls), *inspect.get_annotations(cls), *getattr(cls, "__members__", ())}
+    assert {each for each in members if each[0] != "_"} - names_in(section) == set()
+    for method, listed in re.findall(r"\| `(?:await )?(\w+)\((.*?)\)`", section):
+        real = list(inspect.signature(getattr(cls, method)).parameters)[1:]
+        assert [each for each in re.findall(r"(?:^|, )\**(\w+)", listed) if each != "stale"] == real
+
+
+def test_the_guide_s_code_runs(tmp_path, capsys):
+    guide = {}
+    for block in re.findall(r"```python\n(.*?)```", (DOCS / "embedding.md").read_text(), re.DOTALL):
+        exec(block, guide)
+    [config] = configs(tmp_path, 1)
+    asyncio.run(guide["main"](config))
+    guide["restock"](config)
+    assert capsys.readouterr().out == "5\n1000\n"
+    guide["test_stock_survives_faults"]()
