@@ -99,13 +99,13 @@ def test_a_draft_refuses_too_much_and_keeps_what_it_had():
 @given(st.lists(st.tuples(st.sampled_from(["one", "list", "rows", "strided"]), uniform_entries)))
 async def test_calls_of_every_kind_share_a_frame_in_order(calls):
     intake, expected = Collector(), []
-    for kind, entries in calls:
-        rows = np.array([list(entry) for entry in entries], "u1")
+    for kind, items in calls:
+        rows = np.array([list(entry) for entry in items], "u1")
         if kind == "one":
-            intake.propose(bytearray(entries[0]))
+            intake.propose(bytearray(items[0]))
         else:
-            intake.propose_many({"list": entries, "rows": rows, "strided": rows[::-2]}[kind])
-        expected += {"one": entries[:1], "strided": entries[::-2]}.get(kind, entries)
+            intake.propose_many({"list": items, "rows": rows, "strided": rows[::-2]}[kind])
+        expected += {"one": items[:1], "strided": items[::-2]}.get(kind, items)
     intake.seal()
     assert [frame.wire for frame in intake.frames] == ([formats.frame(expected)] if calls else [])
 

@@ -53,11 +53,11 @@ def read_header(file: File, offset: int, kind: type[V]) -> tuple[V, int]:
     data, end = read_block(file, offset)
     try:
         version = msgspec.msgpack.decode(data, type=Versioned).format
-        if version != FORMAT:
-            raise ConfigError(f"{file.path} has format {version}: upgrade zabfast to open it")
-        return msgspec.msgpack.decode(data, type=kind), end
+        if version == FORMAT:
+            return msgspec.msgpack.decode(data, type=kind), end
     except (ValueError, RecursionError) as error:
         raise damage(file, offset, f"not this kind of file: {error}") from None
+    raise ConfigError(f"{file.path} has format {version}: upgrade zabfast to open it")
 
 
 def open_required(directory: Directory, name: str) -> File:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 
+from zabfast._ledger import Natural
 from zabfast._native.appender import Appender
 from zabfast._native.frame import Frame
 from zabfast._native.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
@@ -23,8 +24,8 @@ def segment_name(number: int) -> str:
 
 class _Header(Versioned, frozen=True, kw_only=True):
     number: int
-    base: int
-    salt: int
+    base: Natural
+    salt: Natural
 
 
 class Segment:
