@@ -203,7 +203,7 @@ class Requests(random.Random):
     """Random requests over a few paths, so that they often meet."""
 
     WRITES = ("create", "create", "create2", "createContainer", "createTTL", "delete", "setData")
-    SESSION_ENDS = ("closeSession", "unknown", "sasl", "error")
+    SESSION_ENDS = ("closeSession", "unknown", "sasl", "check", "error")
     ACLS = (
         *[OPEN_ACL] * 6,
         [(31, "auth", "")],

@@ -60,6 +60,13 @@ async def test_a_client_that_stops_reading_is_no_longer_served_or_read(rig, clie
     assert client.reading
 
 
+async def test_costly_requests_with_short_replies_do_not_hold_the_loop(rig, client):
+    await client.call("multi", *[request("create", "/e", b"", OPEN_ACL, 3)] * 10_000)
+    client.send(*[request("getEphemerals", "/none")] * 1000)
+    assert 0 < len(client.messages()) < 1000
+    client.close()
+
+
 async def test_few_reads_wait_between_writes(rig, client):
     client.protocol.pause_writing()
     client.send(*[request("setData", "/", b"", -1), request("getData", "/big", False)] * 1000)

@@ -85,7 +85,6 @@ async def test_descendants_and_ephemerals_are_listed(client):
         (request("create", "/x", b"", OPEN_ACL, -1), -8),
         (request("multi", request("create", "/x", b"", OPEN_ACL, 5)), -5),
         (request("multi", request("sync", "/")), -5),
-        (request("check", "/parent", 7), -103),
         (request("create", "/no/x", b"", [], 0), -114),
         (request("create", "/no/..", b"", OPEN_ACL, 0), -101),
         (request("create", "/locked/..", b"", OPEN_ACL, 0), -102),
@@ -147,7 +146,12 @@ async def test_ttl_nodes_need_the_setting():
 
 
 @pytest.mark.parametrize(
-    ("asked", "error"), [(request("unknown"), -6), (request("auth", 0, "kerberos", b""), -115)]
+    ("asked", "error"),
+    [
+        (request("unknown"), -6),
+        (request("check", "/", -1), -6),
+        (request("auth", 0, "kerberos", b""), -115),
+    ],
 )
 async def test_some_errors_close_the_connection(client, asked, error):
     assert await client.exchange(asked, request("ping")) == [Reply(asked.op, error)]

@@ -1,11 +1,16 @@
 """Replicas agree byte for byte, and a snapshot shows one moment however long it takes."""
 
+import asyncio
+import contextlib
 import io
 
 import pytest
 from support.zkrig import Batch, Requests, Rig
-from support.zkwire import OPEN_ACL, request
+from support.zkwire import OPEN_ACL, OPS, pack, request
 
+from zabfast import ZabError
+from zabfast.testing import Cluster
+from zabfast.zookeeper import _entries
 from zabfast.zookeeper._machine import Machine
 
 
@@ -67,6 +72,40 @@ async def test_changes_during_snapshots_do_not_show_in_them(seed):
     assert all(running[0][2][:4])
     for expected, snapshot, chunks in running:
         assert b"".join([*chunks, *snapshot]) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_replicas_agree_through_crashes_and_partitions(seed):
+    """The cluster checks determinism, the snapshot's round trip and each replica's final state."""
+    requests = Requests(seed)
+    credentials = b"\2" + pack("bb", bytes([127, 0, 0, 1]), b"ann:hash")
+
+    async def one_session(node):
+        hello = _entries.connect(0, 0, 0, 0, 1000, b"password")
+        (id,) = await node.propose_many([hello], timeout=1)
+        writes = [requests.request(op) for op in (*Requests.WRITES, "multi", "setACL") * 3]
+        prefix = _entries.request_prefix(id, id, credentials)
+        entries = [prefix + pack("i", OPS[each.op][0]) + each.body() for each in writes]
+        entries += [_entries.reap(path) for path in node.machine.state.reapable(node.machine.time)]
+        entries += [
+            requests.choice([_entries.touch([(id, id)]), _entries.expire(id, id, id >> 32)])
+        ]
+        await node.propose_many(entries, timeout=1)
+
+    async def scenario(cluster):
+        chaos = asyncio.create_task(cluster.chaos(10))
+        while not chaos.done():
+            with contextlib.suppress(ZabError):
+                await one_session(cluster[requests.randint(1, 3)])
+            await asyncio.sleep(0.02)
+        await chaos
+        cluster.wipe(3)
+        await cluster.settle()
+        return cluster[3].machine.state.tree.count, cluster[3].stats()
+
+    znodes, stats = Cluster(Machine, seed=seed).run(scenario)
+    assert znodes > 20
+    assert stats.snapshots_restored
 
 
 async def test_an_abandoned_snapshot_ends():

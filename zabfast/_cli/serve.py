@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 import uvloop
 
-from zabfast import ZabError
 from zabfast.zookeeper import Server, ServerConfig, load
 
 log = logging.getLogger("zabfast.zookeeper")
@@ -32,11 +31,7 @@ def serve(
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # full collections then skip all that the imports made
-    try:
-        uvloop.run(_run(ServerConfig.single() if zoo_cfg is None else load(zoo_cfg)))
-    except ZabError as error:
-        log.error("%s", error)
-        raise typer.Exit(1) from error
+    uvloop.run(_run(ServerConfig.single() if zoo_cfg is None else load(zoo_cfg)))
 
 
 async def _run(config: ServerConfig) -> None:
@@ -46,5 +41,5 @@ async def _run(config: ServerConfig) -> None:
     async with Server(config) as server:
         ends = [asyncio.create_task(end) for end in (signalled.wait(), server.wait_stopped())]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-    await ends[1]
+    await ends[1]  # raises if the server halted by itself
     log.info("stopped")

@@ -25,9 +25,10 @@ cdef class Acl:
     cdef bint repeats
     cdef int32_t world
     cdef dict digests
-    cdef list networks
+    cdef dict networks
     cdef object __weakref__
 
+    cdef int _add_network(self, permissions, addresses) except -1
     cdef bint grants(self, int32_t permissions, Span credentials) except -1
     cdef bytes without_hashes(self)
 

@@ -87,14 +87,23 @@ cdef class Acl:
         self.entries = decode(span(wire))
         self.repeats = len(set(self.entries)) < len(self.entries)
         self.digests = {}
-        self.networks = []
+        self.networks = {}  # by bits in an address and in a prefix, then by prefix
         for permissions, scheme, name in self.entries:
+            if not is_known(scheme, name):
+                raise ValueError(f"an access list cannot name {scheme!r}:{name!r}")
             if scheme == b"world":
                 self.world |= permissions
             elif scheme == b"digest":
                 self.digests[name] = self.digests.get(name, 0) | permissions
             else:
-                self.networks.append((permissions, network(name)))
+                self._add_network(permissions, network(name))
+
+    cdef int _add_network(self, permissions, addresses) except -1:
+        size, bits = addresses.max_prefixlen, addresses.prefixlen
+        prefix = int(addresses.network_address) >> size - bits
+        granted = self.networks.setdefault((size, bits), {})
+        granted[prefix] = granted.get(prefix, 0) | permissions
+        return 0
 
     cdef bint grants(self, int32_t permissions, Span credentials) except -1:
         cdef Reader source = reader(credentials)
@@ -104,8 +113,9 @@ cdef class Acl:
         while source.left:
             if self.digests.get(copied(read_span(&source)), 0) & permissions:
                 return True
-        for granted, addresses in self.networks:
-            if granted & permissions and ip_address(copied(address)) in addresses:
+        number = int.from_bytes(copied(address))
+        for (size, bits), granted in self.networks.items():
+            if size == 8 * address.size and granted.get(number >> size - bits, 0) & permissions:
                 return True
         return False
 

@@ -1,12 +1,8 @@
-"""One client's connection: its requests in order, and the lease on its session.
+"""One client's connection: its handshake, then its requests in order.
 
-Order. Requests stay in `inbox` until they are answered. Those before `accepted` have their place:
-a write has been proposed, and a read waits for the write before it. When a write is applied, the
-reads behind it are answered at once, before the next entry can change the tree.
-
-The lease. A client with timeout T gives up on a connection that is silent for 2T/3, and a leader
-expires a session no sooner than T after it applied the last touch. So a server may send until T/3
-after it proposed a touch that then committed: the client still learns of trouble in time.
+Requests stay in `inbox` until they are answered. Those before `accepted` have their place: a write
+has been proposed, and a read waits for the write before it. When a write is applied, the reads
+behind it are answered at once, before the next entry can change the tree.
 """
 
 from itertools import count
@@ -16,10 +12,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from zabfast.zookeeper cimport _codes as codes, _entries as entries
-from zabfast.zookeeper._channel cimport Channel, Traffic, now
+from zabfast.zookeeper._channel cimport Traffic, now
 from zabfast.zookeeper._client cimport ADMITTED, EXPIRED, OVERTAKEN, Verdict
 from zabfast.zookeeper._handshake cimport Handshake
-from zabfast.zookeeper._outbox cimport Outbox
+from zabfast.zookeeper._lease cimport Leaseholder
 from zabfast.zookeeper._reads cimport read
 from zabfast.zookeeper._reconfig cimport refuse_reconfig
 from zabfast.zookeeper._state cimport State
@@ -46,23 +42,22 @@ cdef struct Request:
     Span body
     Span opcode_and_body
 
+cdef double TURN_SECONDS = 0.005
 cdef object tickets = count(1)
 
 
 @cython.final
-cdef class Connection(Channel):
+cdef class Connection(Leaseholder):
     cdef object front
     cdef State state
-    cdef Outbox outbox
     cdef Traffic traffic
     cdef Py_ssize_t max_frame
 
     cdef Phase phase
     cdef Handshake handshake
     cdef int64_t ticket
-    cdef int64_t claim
     cdef bytes entry_prefix
-    cdef readonly bint read_only
+    cdef bint read_only
 
     cdef Buffer inbox
     cdef Py_ssize_t answered  # offsets in the inbox
@@ -71,8 +66,6 @@ cdef class Connection(Channel):
     cdef bint unsettled
     cdef bint resuming
 
-    cdef bint heard  # since the last touch was proposed
-    cdef double touching  # when the touch in flight was proposed, or 0
     cdef double timing  # when request number `timed` arrived, or 0
     cdef int64_t timed
 
@@ -88,16 +81,11 @@ cdef class Connection(Channel):
         self.inbox = Buffer()
 
     @property
-    def timeout(self):
-        """The session's, in ms. 0 until there is one."""
-        return self.handshake.timeout if self.session else 0
-
-    @property
     def peer(self):
         return self.transport.get_extra_info("peername")
 
     def connection_made(self, transport):
-        Channel.connection_made(self, transport)
+        Leaseholder.connection_made(self, transport)
         self.identity = self.front.enter(self)
         if self.identity is None:
             self.drop()
@@ -115,50 +103,17 @@ cdef class Connection(Channel):
         put_raw(self.inbox, <const char*>data, len(data))
         if not self.timing:
             self.timing, self.timed = now(), self.requests + 1
-        self._hear()
+        self.hear()
         self._serve()
 
     def resume_writing(self):
         self.blocked = False
-        self._hear()  # a client that works through its replies is alive
+        self.hear()  # a client that works through its replies is alive
         self._resume_soon()
 
     def resume(self):
         self.resuming = False
         self._serve()
-
-    def sweep(self):
-        """Called several times a tick, which bounds how long a request goes without a touch."""
-        if now() > self.deadline:
-            self.drop()
-        elif self.closing:
-            self.flush()
-        elif self.heard or self.paused and not self.blocked:
-            self._touch()  # when the server is not reading, silence is no fault of the client's
-
-    # The lease
-
-    cdef int _hear(self) except -1:
-        self.heard = True
-        if self.read_only:
-            self.deadline = now() + self.handshake.timeout / 1000.0
-        elif self.session and self.lease - now() < self.handshake.timeout / 6000.0:
-            self._touch()
-        return 0
-
-    cdef int _touch(self) except -1:
-        if self.claim and not self.touching:
-            self.heard = False
-            self.touching = now()
-            self.outbox.touch((self.session, self.claim))
-        return 0
-
-    cdef int renew(self) except -1:
-        self.lease = self.touching + self.handshake.timeout / 3000.0
-        self.touching = 0
-        if self.heard:
-            self._hear()
-        return self._unsettle()
 
     # The handshake
 
@@ -186,8 +141,8 @@ cdef class Connection(Channel):
         if not self.session:
             return self.finish()
         self.read_only = True
-        self._hear()
-        return self._welcome()
+        self._welcome()
+        return self.hear()
 
     cdef int _connect(self) except -1:
         self.phase = CONNECTING
@@ -211,6 +166,7 @@ cdef class Connection(Channel):
 
     cdef int _welcome(self) except -1:
         self.phase = SERVING
+        self.timeout = self.handshake.timeout
         self.entry_prefix = entries.request_prefix(
             self.session, self.claim, self.identity.credentials
         )
@@ -223,13 +179,10 @@ cdef class Connection(Channel):
         """Accept what the inbox holds and send what is ready, as far as the limits allow."""
         if self.phase == GREETING and not self.closing:
             self._greet()
-        while self.phase == SERVING and not (self.closing or self.is_congested()):
-            if not self._accept():
-                break
-        cdef bint was_congested = self.is_congested()
+        cdef bint cut_short = self._accept_for_a_turn()
         self.flush()
-        if was_congested and not self.is_congested():
-            self._resume_soon()  # the other connections get a turn first
+        if cut_short and not self.is_congested():
+            self._resume_soon()
         if self.timing and self.replies >= self.timed and not self.out.size:
             self.traffic.time(now() - self.timing)
             self.timing = 0
@@ -241,6 +194,18 @@ cdef class Connection(Channel):
         return self.set_paused(
             self.inbox.size - self.answered >= max(INBOX_BYTES, self.max_frame + 4)
         )
+
+    cdef bint _accept_for_a_turn(self) except -1:
+        """True if it stopped only to send, or to let the rest of the loop run."""
+        cdef double until = now() + TURN_SECONDS
+        while self.phase == SERVING and not self.closing:
+            if self.is_congested():
+                return True
+            if not self._accept():
+                break
+            if self.requests % 8 == 0 and now() > until:
+                return True
+        return False
 
     cdef int _resume_soon(self) except -1:
         if not self.resuming:
@@ -374,6 +339,10 @@ cdef class Connection(Channel):
         self.event_bytes += 32 + path.size
         return self._unsettle()
 
+    cdef int renew(self) except -1:
+        Leaseholder.renew(self)
+        return self._unsettle()
+
     cdef int _unsettle(self) except -1:
         if not self.unsettled:
             self.unsettled = True
@@ -389,7 +358,7 @@ cdef class Connection(Channel):
 cdef inline bint is_write(int32_t opcode) noexcept:
     return opcode in (
         codes.SET_DATA, codes.CREATE, codes.CREATE2, codes.CREATE_CONTAINER, codes.CREATE_TTL,
-        codes.DELETE, codes.SET_ACL, codes.CHECK, codes.MULTI, codes.SYNC, codes.CLOSE_SESSION,
+        codes.DELETE, codes.SET_ACL, codes.MULTI, codes.SYNC, codes.CLOSE_SESSION,
     )
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from math import inf
 
 from zabfast import Stopped
 
 cimport cython
+from libc.math cimport INFINITY
 
 from zabfast.zookeeper cimport _entries as entries
 
@@ -64,7 +64,7 @@ cdef class Outbox:
         try:
             while self.sealed and self.node.has_room:
                 # No timeout: it outlasts leader changes, and giving up is the client's call.
-                proposal = self.node.propose_many(self.sealed.popleft(), timeout=inf)
+                proposal = self.node.propose_many(self.sealed.popleft(), timeout=INFINITY)
                 proposal.add_done_callback(self._check)
         except Stopped:
             return

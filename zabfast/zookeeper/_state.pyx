@@ -27,7 +27,7 @@ cdef class Session:
 
 @cython.final
 cdef class State:
-    def __init__(self):
+    def __cinit__(self):
         self.watches = Watches()
         self.arrivals = {}  # by ticket: the clients whose handshake is on its way through the log
         self.unsettled = []  # clients put themselves here when a batch gives them work

@@ -12,7 +12,7 @@ from zabfast.zookeeper._wire cimport copied, span
 cdef class Table:
     """The watches of one kind, indexed both ways so that no step has to search."""
 
-    def __init__(self):
+    def __cinit__(self):
         self.by_path = {}
         self.by_client = {}
 
@@ -44,7 +44,7 @@ cdef class Table:
 
 @cython.final
 cdef class Watches:
-    def __init__(self):
+    def __cinit__(self):
         self.tables = (Table(), Table(), Table(), Table())
         self.data, self.children, self.persistent, self.recursive = self.tables
 
