@@ -15,7 +15,7 @@ import time
 from support.ensemble import wait_for
 from support.zkwire import Connection, Event, Reply, Stat, request
 
-LAST_SEEN = "the last zxid that this session saw"  # stands for it in a setWatches request
+LAST_SEEN = "the last zxid seen before reconnecting"  # stands for it in a setWatches request
 CLOSED = "closed"
 
 
@@ -50,6 +50,7 @@ class Side:
         self.ports = list(ensemble.ports.values())
         self.connections = {}
         self._servers = {}
+        self._last_seen = {}
         self._latest_server = None
         self._times = {0: 0}
         self._started = time.time()
@@ -67,6 +68,7 @@ class Side:
         new = wait_for(attempt, "a handshake")
         if new.session:
             self.connections[who] = new
+            self._last_seen[who] = new.zxid
         else:
             new.close()
         return [("timeout", new.timeout_ms, "resumed", new.session == (old and old.session))]
@@ -75,7 +77,7 @@ class Side:
         """What the server says to these requests. After the `last`, it should hang up."""
         connection = self.connections[who]
         requests = [
-            r._replace(args=tuple(connection.zxid if a is LAST_SEEN else a for a in r.args))
+            r._replace(args=tuple(self._last_seen[who] if a is LAST_SEEN else a for a in r.args))
             for r in requests
         ]
         heard = []
