@@ -18,7 +18,7 @@ from zabfast._protocol.follower import Follower
 from zabfast._storage import state
 from zabfast.testing._disk import SimulatedDirectory
 
-STEPS = 30
+STEPS = 20
 
 # A run that reaches none of one of these has not tested it.
 RARE_PATHS = (
@@ -77,7 +77,8 @@ class Nemesis:
             self.cut_power: 3,
             self.cut_all_power: 1,
             self.crash_at_disk_step: 3,
-            self.crash_during_sync: 2,
+            self.churn: 3,
+            self.depose: 2,
             self.pause: 2,
             self.isolate: 3,
             self.split: 1,
@@ -103,13 +104,13 @@ class Nemesis:
                 if id not in cluster.running and random.random() < 0.6:
                     self.spawn(self.start(id))
             if random.random() < 0.7:  # or the cluster would seldom get far enough to lose much
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(cluster.leader(), 0.3)
+                await self.await_leader(0.3)
             victim = self.victim()
             if random.random() < 0.7:
                 await self.load(victim)
                 [fault] = random.choices(list(self.faults), list(self.faults.values()))
-                fault(victim)
+                if lasting := fault(victim):
+                    await lasting
             await self.load(victim)
             await asyncio.sleep(random.choice((0, self.moment(), self.moment(), 0.1, 0.1, 1.3)))
         await self.calm()
@@ -159,9 +160,9 @@ class Nemesis:
             await cluster.start(id)
             cluster.process(id).max_disk_delay = self.disk_delay
         except (zabfast.ConfigError, zabfast.Stopped) as error:
-            if not isinstance(error.__cause__, OSError) and cluster.process(id).alive:
-                if id in cluster.members:
-                    raise
+            injected = isinstance(error.__cause__, OSError) or not cluster.process(id).alive
+            if not injected and id in cluster.members:
+                raise
         finally:
             self.starting.remove(id)
 
@@ -222,11 +223,30 @@ class Nemesis:
         crash = partial(self.random.choice((self.kill, self.cut_power)), id)
         self.cluster.disk(id).set_trap(self.random.randrange(40), crash)
 
-    def crash_during_sync(self, id):
-        """Unseat a node, and crash another within the few disk steps of the next sync."""
-        other = self.random.choice(self.cluster.members)
-        self.cluster.disk(other).set_trap(self.random.randrange(20), partial(self.cut_power, other))
-        self.reset(id)
+    async def churn(self, _):
+        """A quick run of leaders, each of which may leave an entry or a sync half done."""
+        cluster, random = self.cluster, self.random
+        for _ in range(5):
+            cluster.heal()
+            leader = await self.await_leader(20 * self.moment())
+            down = [id for id in cluster.members if id not in cluster.running]
+            if leader is not None and cluster[leader].has_room and random.random() < 0.7:
+                if random.random() < 0.6:
+                    cluster.partition([leader])
+                cluster.write(leader)
+                await asyncio.sleep(2 * self.moment())
+            for id in cluster.running:
+                if cluster.replica(id).peer.role == "leading":
+                    cluster.network.reset(id)
+                    self.kill(id)
+            for id in down:
+                await self.start(id)
+                if random.random() < 0.4:
+                    cluster.disk(id).set_trap(random.randrange(12, 32), partial(self.cut_power, id))
+
+    async def await_leader(self, seconds):
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self.cluster.leader(), seconds)
 
     def close(self, id):
         if id in self.cluster.running:
@@ -239,6 +259,16 @@ class Nemesis:
 
     def isolate(self, id):
         self.cluster.partition([id])
+
+    async def depose(self, id):
+        """The others see its connections break, and move on. It sees only silence."""
+        self.isolate(id)
+        for socket in list(self.cluster.network.sockets):
+            if socket.other.process.id == id:
+                socket.reset()
+        for _ in range(3):
+            await asyncio.sleep(5 * self.moment())
+            await self.load(id)
 
     def split(self, _):
         self.cluster.partition([id for id in self.cluster.members if self.random.random() < 0.5])

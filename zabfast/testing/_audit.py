@@ -88,8 +88,13 @@ def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:
             result = machine.apply(zxid, data)
         except Exception as error:
             result = type(error)
-        outcomes.append(type(result) if type(result).__eq__ is object.__eq__ else result)
+        outcomes.append(result if _has_value(result) else type(result))
     return outcomes
+
+
+def _has_value(result: object) -> bool:
+    """Whether it compares by more than identity."""
+    return any("__eq__" in vars(base) for base in type(result).__mro__[:-1])
 
 
 def _snapshot_bytes(machine: StateMachine) -> bytes:
@@ -116,6 +121,8 @@ def _require(fault: str, what: str, expected: object, found: object) -> None:
 
 
 def _same(one: object, other: object) -> bool:
+    if type(one) in (int, str, bytes) and type(other) is type(one):
+        return one == other
     try:
         assert_equal(one, other)  # which, unlike ==, copes with arrays and NaN at any depth
     except AssertionError:

@@ -12,7 +12,7 @@ import msgspec
 from zabfast._ledger import Membership
 from zabfast._native.frame import MEMBERSHIP, Frame
 from zabfast._native.zxid import show
-from zabfast._protocol.messages import Role
+from zabfast._protocol.leader import Leader
 from zabfast.config import Config
 from zabfast.errors import ZabError
 from zabfast.node import M, Node
@@ -81,10 +81,10 @@ class Cluster(Generic[M]):
     async def leader(self) -> int:
         """Wait for a leader, and give the one with the highest epoch."""
         while True:
-            statuses = [self[id].status() for id in self.running]
-            if leaders := [(each.epoch, each.id) for each in statuses if each.role is Role.LEADING]:
-                return max(leaders)[1]
-            await asyncio.sleep(0.005)
+            conducts = [self[id]._replica.peer.conduct for id in self.running]
+            if leaders := [each for each in conducts if isinstance(each, Leader) and each.serving]:
+                return max(leaders, key=lambda each: each.epoch).peer.id
+            await asyncio.sleep(0.01)
 
     # Faults
 

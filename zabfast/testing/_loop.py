@@ -1,21 +1,36 @@
 """An event loop whose clock jumps to the next timer instead of waiting for it."""
 
 import asyncio
+import heapq
+import math
+from collections.abc import Callable
+from itertools import count
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
-        self._now = 0.0
+        self.now = 0.0
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
         self._selector = self  # the base class waits by calling its selector's `select`
 
     def time(self) -> float:
-        return self._now
+        return self.now
+
+    def after(self, delay: float, event: Callable[[], None]) -> None:
+        """Schedule simulated I/O. Unlike a timer it cannot be cancelled, and it costs far less."""
+        heapq.heappush(self._events, (self.now + delay, next(self._order), event))
 
     def select(self, timeout: float | None) -> list[object]:
-        if timeout is None:
+        deadline = self.now + (math.inf if timeout is None else timeout)
+        if self._events and self._events[0][0] <= deadline:
+            self.now, _, event = heapq.heappop(self._events)
+            event()
+        elif timeout is None:
             raise RuntimeError("the simulation waits for real I/O or a thread, which it cannot do")
-        self._now += timeout
+        else:
+            self.now = deadline
         return []
 
     def _process_events(self, events: list[object]) -> None:

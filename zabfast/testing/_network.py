@@ -6,6 +6,8 @@ from collections.abc import Callable
 from random import Random
 from typing import Any, Protocol
 
+from zabfast.testing._loop import VirtualLoop
+
 ProtocolFactory = Callable[[], asyncio.BufferedProtocol]
 
 
@@ -18,7 +20,7 @@ class Process(Protocol):
 
 
 class Network:
-    def __init__(self, loop: asyncio.AbstractEventLoop, random: Random) -> None:
+    def __init__(self, loop: VirtualLoop, random: Random) -> None:
         self.loop, self.random = loop, random
         self.max_delay = 0.001
         self.blocked: set[tuple[int, int]] = set()  # (from, to)
@@ -36,7 +38,7 @@ class Network:
         self.blocked = pairs
         held, self._held = self._held, []
         for retry in held:
-            self.loop.call_later(self.delay(), retry)
+            self.loop.after(self.delay(), retry)
 
     async def connect(self, source: Process, target: int, factory: ProtocolFactory) -> "Socket":
         await asyncio.sleep(self.delay())
@@ -114,7 +116,7 @@ class Socket(asyncio.Transport):
     def _send(self, data: bytes) -> None:
         if self.process.powered and not self._closed:
             self.other._in_flight.append(data)
-            self._network.loop.call_later(self._network.delay(), self.other._arrive)
+            self._network.loop.after(self._network.delay(), self.other._arrive)
 
     def _arrive(self) -> None:
         if (self.other.process.id, self.process.id) in self._network.blocked:

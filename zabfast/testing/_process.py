@@ -36,7 +36,7 @@ class Process:
         self._deferred: list[Callable[[], None]] = []
 
     def run(self, callback: Callable[[], None]) -> None:
-        if self.alive and self._loop.time() < self.paused_until:
+        if self.alive and self._loop.now < self.paused_until:
             if not self._deferred:
                 self._loop.call_at(self.paused_until + 1e-6, self._resume)
             self._deferred.append(callback)
@@ -66,10 +66,10 @@ class Process:
         self._on_apply(frame)
 
     def monotonic(self) -> float:
-        return self._loop.time()
+        return self._loop.now
 
     def wall(self) -> float:
-        return _EPOCH_SECONDS + self._skew + self._loop.time()
+        return _EPOCH_SECONDS + self._skew + self._loop.now
 
     def open_directory(self, path: str | os.PathLike[str]) -> SimulatedDirectory:
         return self._directory
@@ -81,16 +81,16 @@ class Process:
             nonlocal scheduled
             if not scheduled:
                 scheduled = True
-                self.call_later(self._disk_delay(), step)
+                self._after(self._disk_delay(), step)
 
         def step() -> None:
             nonlocal scheduled
-            if self._loop.time() < self._disk.stalled_until:
-                self.call_later(self._disk.stalled_until - self._loop.time() + 1e-6, step)
+            if self._loop.now < self._disk.stalled_until:
+                self._after(self._disk.stalled_until - self._loop.now + 1e-6, step)
             else:
                 scheduled = False
                 worker.step()
-                self.call_later(self._disk_delay() / 4, on_progress, worker)
+                self._after(self._disk_delay() / 4, partial(on_progress, worker))
 
         worker.on_submit = schedule
         self._workers.append(worker)
@@ -99,6 +99,9 @@ class Process:
     async def stop_workers(self) -> None:
         for worker in self._workers:
             worker.stop()
+
+    def _after(self, delay: float, callback: Callable[[], None]) -> None:
+        self._loop.after(delay, partial(self.run, callback))
 
     def _disk_delay(self) -> float:
         return self.max_disk_delay * (0.05 + self.random.random() ** 3)
