@@ -44,11 +44,9 @@ def _rebuild(annotation: Any, plain: object) -> object:
 encode = msgspec.msgpack.Encoder(enc_hook=_flatten).encode
 
 
-def _new_decoder(annotation: Any) -> msgspec.msgpack.Decoder[Any]:
+@cache
+def decoder(annotation: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(annotation, dec_hook=_rebuild)
-
-
-decoder = cache(_new_decoder)
 
 
 def _parts(annotation: Any) -> list[Any]:
