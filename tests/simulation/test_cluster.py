@@ -51,7 +51,7 @@ def test_time_is_virtual():
         await asyncio.sleep(300)
         return asyncio.get_running_loop().time()
 
-    assert Cluster(Sum, voters=1).run(scenario) >= 300
+    assert Cluster(Sum, voters=1).run(scenario) == pytest.approx(300)
 
 
 def test_a_scenario_that_never_ends_is_stopped():

@@ -11,7 +11,6 @@ from unittest.mock import patch
 import msgspec
 
 import zabfast
-from zabfast._driver.replica import Replica
 from zabfast._native.frame import DATA
 from zabfast._native.zxid import show
 from zabfast._protocol.candidate import Candidate
@@ -228,15 +227,14 @@ class CheckedCluster(Cluster):
         key = leader.store.state.cluster, leader.epoch
         self.require(self._leaders.setdefault(key, leader) is leader, f"two leaders in {key}")
 
-    def _on_halt(self, replica, error):
-        id = replica.config.id
-        cause = error.__cause__ or error
-        injected = isinstance(cause, OSError) and cause.errno in (errno.EIO, errno.ENOSPC)
-        removed = id in self._membership.retired and "removed" in str(error)
-        rotten = isinstance(cause, zabfast.DataDamaged) and id in self.lost_disks
-        self.reached["halt on disk error"] += injected
-        if not (injected or removed or rotten or replica.stopped or not replica.host.alive):
-            self._fail(error)
+    def _on_halt(self, id, error):
+        cause = error.__cause__
+        while cause and cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, OSError) and cause.errno in (errno.EIO, errno.ENOSPC):
+            self.reached["halt on disk error"] += 1
+        elif not (isinstance(cause, zabfast.DataDamaged) and id in self.lost_disks):
+            super()._on_halt(id, error)
 
     def _on_set_aside(self, directory, known):
         self.reached["damage"] += 1
@@ -253,7 +251,6 @@ class CheckedCluster(Cluster):
 
         self.before(Leader, "_establish", self._on_establish)
         self.before(Leader, "propose_membership", lambda _, new: self._memberships.append(new))
-        self.before(Replica, "halt", self._on_halt)
         self.before(recovery, "_set_aside", self._on_set_aside)
         self.before(Store, "truncate", count("TRUNC"))
         self.before(Follower, "_install_snapshot", count("SNAP"))

@@ -14,7 +14,7 @@ from zabfast._native.frame import MEMBERSHIP, Frame
 from zabfast._native.zxid import show
 from zabfast._protocol.leader import Leader
 from zabfast.config import Config
-from zabfast.errors import ZabError
+from zabfast.errors import Stopped, ZabError
 from zabfast.node import M, Node
 from zabfast.testing._audit import Audit, Divergence
 from zabfast.testing._disk import Disk
@@ -111,10 +111,13 @@ class Cluster(Generic[M]):
 
     def kill(self, id: int) -> None:
         """As SIGKILL: its connections close, and the page cache survives."""
+        replica = self[id]._replica if id in self._nodes else None
+        if replica and replica.stopped and replica.halted and id not in self._membership.retired:
+            self._on_halt(id, replica.stopped)  # here, or a restart would hide it
         if id in self._processes:
             self._processes[id].die()
-        if id in self._nodes:
-            self[id]._replica.stop(f"node {id} was killed")
+        if replica:
+            replica.stop(f"node {id} was killed")
 
     def cut_power(self, id: int) -> None:
         """It falls silent, and what it had not synced is lost, torn or reordered."""
@@ -216,6 +219,9 @@ class Cluster(Generic[M]):
                     f" and another applied {show(known.first)}"
                 )
             )
+
+    def _on_halt(self, id: int, error: Stopped) -> None:
+        self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
         if not self._failure.done():
