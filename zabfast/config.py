@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from zabfast._address import is_wildcard, split_address
-from zabfast._ledger import MAX_MEMBERS, check_id
+from zabfast._ledger import MAX_MEMBERS, Membership, check_id
 from zabfast._native.quorum import MAX_VOTERS
 from zabfast.errors import ConfigError
 
@@ -70,6 +70,13 @@ class Config:
         """Each member's address, or "" in place of a wildcard."""
         members = {**self.voters, **self.observers}
         return {id: "" if is_wildcard(address) else address for id, address in members.items()}
+
+    @property
+    def membership(self) -> Membership:
+        addresses = self.addresses
+        return Membership(
+            {id: addresses[id] for id in self.voters}, {id: addresses[id] for id in self.observers}
+        )
 
     @property
     def bind_address(self) -> str:

@@ -1,135 +1,144 @@
-"""A process with one node, which does what its parent asks and ends when its parent does.
+"""A node that records every entry and can write without pause, here or in a process of its own."""
 
-A request names a method of `Servant`, or else of `Node`. Requests start in the order sent.
-"""
-
+import ast
 import asyncio
-import collections
-import contextlib
-import inspect
-import logging
-import math
-import os
-import pickle
-import socket
-import threading
+import itertools
+import json
+import secrets
+import sys
 
-import numpy
+import msgspec
 import uvloop
-from support.machines import ROW_WORDS
 
 import zabfast
 
 
-def send(writer, message):
-    data = pickle.dumps(message)
-    writer.write(len(data).to_bytes(4) + data)
+class Record(zabfast.StateMachine):
+    def __init__(self):
+        self.entries = []
+
+    def apply(self, zxid, data):
+        self.entries.append(data.decode())
+        return zxid
+
+    def snapshot(self):
+        return msgspec.msgpack.encode(self.entries)
+
+    def restore(self, source):
+        self.entries = msgspec.msgpack.decode(source.read())
 
 
-async def messages(reader):
-    with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
-        while True:
-            size = int.from_bytes(await reader.readexactly(4))
-            yield pickle.loads(await reader.readexactly(size))
+class Member:
+    def __init__(self, **settings):
+        self.node = zabfast.Node(zabfast.Config(**{"call_timeout": 60} | settings), Record())
+        self._writers, self._acknowledged = [], []
+        self._wrote = asyncio.Event()
 
+    async def start_writing(self):
+        await self.node.sync()
+        self._writing = True
+        self._writers = [asyncio.create_task(self._write(secrets.token_hex(4))) for _ in range(4)]
 
-class Servant:
-    async def open(self, config, machine):
-        self.node = zabfast.Node(config, machine)
-        await self.node.start()
+    async def stop_writing(self):
+        """Every entry acknowledged here. Raises if any call failed."""
+        self._writing = False
+        await asyncio.gather(*self._writers)
+        return self._acknowledged
 
-    async def read(self, method, timeout=None, *, stale=False):
-        if not stale:
-            await self.node.sync(timeout)
-        return getattr(self.node.machine, method)()
+    async def keep_writing(self, count=20):
+        """Every entry acknowledged here, once there are `count` more."""
+        goal = len(self._acknowledged) + count
+        while len(self._acknowledged) < goal:
+            self._wrote.clear()
+            wrote = asyncio.create_task(self._wrote.wait())
+            done, _ = await asyncio.wait([wrote, *self._writers], return_when="FIRST_COMPLETED")
+            for task in done:
+                task.result()
+        return list(self._acknowledged)
 
-    def tune(self, **attributes):
-        vars(self.node.machine).update(attributes)
+    async def entries(self, timeout=None):
+        await self.node.sync(timeout)
+        return list(self.node.machine.entries)
 
-    def freeze_disk(self):
-        """Hold up the thread that writes the log, as a hung fdatasync would."""
-        self._thawed = threading.Event()
-        self.node._replica.journal.run(self._thawed.wait)
+    async def propose(self, text, timeout=None):
+        return await self.node.propose(text.encode(), timeout)
 
-    def thaw_disk(self):
-        self._thawed.set()
+    async def wait_stopped(self):
+        await self.node.wait_stopped()
 
-    def start_load(self, writer, record, style="pipeline", rows=16, **options):
-        """Write rows for a `Streams` machine, and count those acknowledged in the file `record`."""
-        self._rows = numpy.zeros((rows, ROW_WORDS), numpy.uint64)
-        self._rows[:, 0], self._rows[:, 1] = writer, numpy.arange(rows)
-        self._record = os.open(record, os.O_WRONLY)
-        self._loading, self._tally = True, collections.Counter()
-        self._load = asyncio.create_task(getattr(self, f"_{style}")(**options))
-
-    async def stop_load(self):
-        """Count the rows by outcome. Raises the error of any call that failed."""
-        self._loading = False
-        await self._load
-        os.close(self._record)
-        return self._tally
-
-    def _write(self):
-        call = self.node.propose_many(self._rows, math.inf)
-        self._rows[:, 1] += len(self._rows)
-        self._count("accepted")
-        return call
-
-    def _count(self, outcome):
-        self._tally[outcome] += len(self._rows)
-
-    def _acknowledge(self, call):
-        with contextlib.suppress(zabfast.ResultLost):  # which says that it committed
-            call.result()
-        self._count("acknowledged")
-        os.pwrite(self._record, self._tally["acknowledged"].to_bytes(8), 0)
-
-    async def _pipeline(self, window=4, pause=0.002):
-        calls = collections.deque()
-        while self._loading or calls:
-            if self._loading and len(calls) < window:
-                await self.node.writable()
-                calls.append(self._write())
-                await asyncio.sleep(pause)
-                continue
-            with contextlib.suppress(zabfast.ResultLost):
-                await calls[0]
-            self._acknowledge(calls.popleft())
-
-    async def _flood(self, cancel=False):
-        """Call until refused, over and over, and wait for no result."""
-        while self._loading:
-            try:
-                while True:
-                    call = self._write()
-                    if cancel:
-                        call.cancel()
-                        self.node.sync(math.inf).cancel()
-                    else:
-                        call.add_done_callback(self._acknowledge)
-            except zabfast.NotCommitted:
-                self._count("refused")
-            await asyncio.sleep(0.002)
-
-
-async def serve():
-    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=0))
-    servant, tasks = Servant(), set()
-
-    async def answer(number, name, args, kwargs):
+    async def close(self):
         try:
-            owner = servant if hasattr(servant, name) else servant.node
-            result = getattr(owner, name)(*args, **kwargs)
-            send(writer, (number, await result if inspect.isawaitable(result) else result))
-        except Exception as error:
-            send(writer, (number, error))
+            await self.stop_writing()
+        finally:
+            await self.node.close()
 
-    async for request in messages(reader):
-        tasks.add(task := asyncio.create_task(answer(*request)))
-        task.add_done_callback(tasks.remove)
-    os._exit(0)
+    async def _write(self, name):
+        for number in itertools.count():
+            if not self._writing:
+                return
+            await self.propose(f"{name} {number}")
+            self._acknowledged.append(f"{name} {number}")
+            self._wrote.set()
+
+
+def check_history(entries, acknowledged):
+    """Nothing acknowledged is missing, and each writer's entries come once each, in order."""
+    assert acknowledged, "nothing was written"
+    assert set(acknowledged) <= set(entries)
+    due = {}
+    for entry in entries:
+        name, number = entry.split()
+        assert int(number) == due.get(name, 0), f"{entry} is out of turn"
+        due[name] = int(number) + 1
+
+
+class Process:
+    """A `Member` in a process of its own, with the same methods. `prefix` starts the command."""
+
+    @classmethod
+    async def start(cls, prefix=(), **settings):
+        self, pipe = cls(), asyncio.subprocess.PIPE
+        self._process = await asyncio.create_subprocess_exec(
+            *prefix, sys.executable, "-P", __file__, stdin=pipe, stdout=pipe, limit=1 << 28
+        )
+        try:
+            await self._ask(repr(settings))
+        except BaseException:
+            await self.kill()
+            raise
+        return self
+
+    def __getattr__(self, method):
+        return lambda *args: self._ask([method, *args])
+
+    async def kill(self):
+        if self._process.returncode is None:
+            self._process.kill()
+        await self._process.wait()
+
+    async def _ask(self, question):
+        self._process.stdin.write(json.dumps(question).encode() + b"\n")
+        error, value = json.loads(await self._process.stdout.readline())
+        if error:
+            raise getattr(zabfast, error)(value)
+        return value
+
+
+async def _answer(call):
+    try:
+        answer = None, await call
+    except zabfast.ZabError as error:
+        answer = type(error).__name__, str(error)
+    print(json.dumps(answer), flush=True)
+
+
+async def _main():
+    member = Member(**ast.literal_eval(json.loads(input())))
+    await _answer(member.node.start())
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        method, *args = json.loads(line)
+        await _answer(getattr(member, method)(*args))
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    uvloop.run(serve())
+    uvloop.run(_main())

@@ -11,7 +11,17 @@ from zabfast.errors import OutcomeUnknown, ZabError
 
 FAILED, UNSETTLED = 1, 3  # exit statuses; Typer gives 2 to wrong usage and 130 to Ctrl-C
 
-_COMMANDS = ["demo", "serve"]
+_COMMANDS = [
+    "demo",
+    "serve",
+    "status",
+    "members",
+    "transfer",
+    "backup",
+    "restore",
+    "verify",
+    "dump",
+]
 
 
 def main() -> None:

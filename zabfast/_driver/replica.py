@@ -13,7 +13,6 @@ from zabfast._driver.barriers import Barriers
 from zabfast._driver.changes import Changes
 from zabfast._driver.host import Host
 from zabfast._driver.waiting import Signal
-from zabfast._ledger import Membership
 from zabfast._native.frame import Frame
 from zabfast._native.inbox import pack
 from zabfast._native.worker import Worker
@@ -58,12 +57,7 @@ class Replica:
         self._view: tuple[Any, ...] = (None, False, None, None)
         self._resuming = False
 
-        addresses = config.addresses
-        configured = Membership(
-            {id: addresses[id] for id in config.voters},
-            {id: addresses[id] for id in config.observers},
-        )
-        contents = recover(directory, config.id, configured)
+        contents = recover(directory, config.id, config.membership)
         self.journal = host.start_worker(self._on_disk)
         bulk = host.start_worker(self._on_disk)
         self.store = store = Store(

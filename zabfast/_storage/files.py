@@ -40,9 +40,11 @@ class Directory(Protocol):
 
 
 class DiskFile:
+    access = os.O_RDWR
+
     def __init__(self, path: str, create: bool, registry: set["DiskFile"]) -> None:
         self.path = path
-        self._fd = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
+        self._fd = os.open(path, self.access | (os.O_CREAT if create else 0), 0o600)
         self._registry = registry
         registry.add(self)
 
@@ -98,7 +100,7 @@ class DiskDirectory:
         missing = [each for each in (absolute, *absolute.parents) if not each.exists()]
         absolute.mkdir(0o700, parents=True, exist_ok=True)
         for made in missing:
-            _sync_directory(made.parent)
+            sync_directory(made.parent)
         self.path = str(absolute)
         self._files: set[DiskFile] = set()
         self._lock = os.open(absolute, os.O_RDONLY | os.O_DIRECTORY)
@@ -134,7 +136,7 @@ class DiskDirectory:
         os.close(self._lock)
 
 
-def _sync_directory(path: Path) -> None:
+def sync_directory(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(fd)

@@ -33,7 +33,7 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
     directory.sync()  # a killed process may have left its renames in the cache
     known = State(node=node)
     try:
-        if state.NAME in directory.names() or _history_files(directory):
+        if holds_data(directory):
             known = state.read_state(directory)
         if known.node != node:
             raise ConfigError(
@@ -102,6 +102,10 @@ def _was_used(directory: Directory, number: int) -> bool:
         return Segment.load(directory, number).has_records()
     except DataDamaged:
         return False  # a crash came before its header was written
+
+
+def holds_data(directory: Directory) -> bool:
+    return state.NAME in directory.names() or bool(_history_files(directory))
 
 
 def _history_files(directory: Directory) -> list[str]:

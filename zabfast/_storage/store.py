@@ -68,6 +68,11 @@ class Store:
         return self._segments[0].base
 
     @property
+    def log_bytes(self) -> int:
+        """Roughly how much log lies beyond the snapshot."""
+        return sum(each.end for each in self._segments if each.last > self.snapshot_zxid)
+
+    @property
     def durable(self) -> int:
         return self._journal.durable
 

@@ -1,0 +1,50 @@
+"""`zabfast dump`: the entries in a stopped node's log."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from zabfast._admin.offline import StoppedNode
+from zabfast._cli.output import AsJson, moment
+from zabfast._ledger import Membership
+from zabfast._native.batch import Batch
+from zabfast._native.frame import DATA, MEMBERSHIP, Frame
+from zabfast._native.zxid import show
+
+
+def _zxid(text: str | int) -> int:
+    """As it is printed, EPOCH:COUNTER, or as a plain number."""
+    epoch, _, counter = str(text).rpartition(":")
+    return (int(epoch or 0) << 32) + int(counter, 0)
+
+
+def dump(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A stopped node's directory.")],
+    after: Annotated[
+        int, typer.Option(parser=_zxid, metavar="ZXID", help="Start beyond this, such as 3:120.")
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Print the log, an entry a line, and change nothing. Its end may not be committed."""
+    with closing(StoppedNode(directory)) as node:
+        for frame in node.frames(after):
+            time = moment(frame.time / 1e6)
+            for zxid, (kind, value) in enumerate(_entries(frame), frame.first):
+                if zxid <= after:
+                    continue
+                if as_json:
+                    print(msgspec.json.encode({"zxid": zxid, "time": time, kind: value}).decode())
+                else:
+                    print(show(zxid), time, kind, ascii(value))
+
+
+def _entries(frame: Frame) -> Iterator[tuple[str, object]]:
+    if frame.kind == DATA:
+        return (("data", entry) for entry in Batch(frame, False))
+    if frame.kind == MEMBERSHIP:
+        return iter([("members", msgspec.msgpack.decode(frame.data, type=Membership))])
+    return iter([("trim", int.from_bytes(frame.data, "little"))])

@@ -1,0 +1,71 @@
+"""The arguments of every command that talks to a running node."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from zabfast._admin.client import Client
+from zabfast._ledger import MAX_ID
+from zabfast._net.handshake import Credentials
+from zabfast.config import Tls
+from zabfast.errors import ConfigError
+
+
+def _file(name: str, meaning: str) -> Any:
+    return typer.Option(
+        envvar=f"ZABFAST_{name}", help=meaning, exists=True, dir_okay=False, metavar="FILE"
+    )
+
+
+def _connect(
+    address: str,
+    secret_file: Annotated[
+        Path | None, _file("SECRET_FILE", "Holds the peers' secret. Or set ZABFAST_SECRET.")
+    ] = None,
+    cert: Annotated[
+        Path | None, _file("CERT", "For TLS: a certificate that the CA signed.")
+    ] = None,
+    key: Annotated[Path | None, _file("KEY", "Its key, if not in the same file.")] = None,
+    ca: Annotated[Path | None, _file("CA", "The peers' certificate authority.")] = None,
+    timeout: Annotated[float, typer.Option(help="How long to wait.", metavar="SECONDS")] = 10,
+) -> Client:
+    if not timeout > 0:
+        raise typer.BadParameter("must be above 0", param_hint="--timeout")
+    if (cert or key or ca) and not (cert and ca):
+        raise typer.BadParameter("TLS needs both --cert and --ca")
+    secret = os.environb.get(b"ZABFAST_SECRET")
+    if secret_file and not (secret := secret_file.read_bytes().strip()):
+        raise ConfigError(f"{secret_file} is empty")
+    tls = Tls(cert, key or cert, ca) if cert and ca else None
+    return Client(address, Credentials(secret, tls), timeout)
+
+
+def remote(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `_connect`'s options to a command, and give it a `Client` for its first argument.
+
+    That argument's annotation says how the address is shown in the help.
+    """
+    first, *own = inspect.signature(command).parameters.values()
+    _, *shared = inspect.signature(_connect).parameters.values()
+    address = first.replace(annotation=Annotated[str, *first.annotation.__metadata__])
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        options = {each.name: given.pop(each.name) for each in shared}
+        command(_connect(given.pop(first.name), **options), **given)
+
+    parameters = [address, *own, *shared]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+Member = Annotated[
+    Client, typer.Argument(metavar="ADDRESS", help="Any member's peer address, as HOST:PORT.")
+]
+NodeId = Annotated[int, typer.Argument(metavar="ID", min=0, max=MAX_ID, help="The node's id.")]

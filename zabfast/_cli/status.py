@@ -1,0 +1,82 @@
+"""`zabfast status`: the cluster, as one member sees it."""
+
+import asyncio
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from zabfast._admin.client import Client
+from zabfast._cli import UNSETTLED, printable
+from zabfast._cli.output import AsJson, print_json
+from zabfast._cli.remote import Member, remote
+from zabfast._native.zxid import show
+from zabfast.errors import ZabError
+from zabfast.status import PeerStatus, Status
+
+_WATCH_SECONDS = 0.5
+
+
+@remote
+def status(
+    client: Member,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the cluster as one member sees it. Exits with 3 if that member has no quorum."""
+    now = asyncio.run(client.status())
+    if watch:
+        asyncio.run(_watch(client, as_json))
+    elif as_json:
+        print_json(now)
+    else:
+        Console().print(_render(now))
+    if now.leader is None:
+        raise typer.Exit(UNSETTLED)
+
+
+async def _watch(client: Client, as_json: bool) -> NoReturn:
+    console, shown = Console(), None
+    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        while True:
+            try:
+                now: Status | str = await client.status()
+            except ZabError as error:  # the node may be restarting
+                now = str(error)
+            if now != shown:
+                shown = now
+                if as_json:
+                    print_json({"error": now} if isinstance(now, str) else now)
+                elif console.is_terminal:
+                    live.update(_render(now), refresh=True)
+                else:
+                    console.print(_render(now))
+            await asyncio.sleep(_WATCH_SECONDS)
+
+
+def _render(now: Status | str) -> RenderableType:
+    if isinstance(now, str):
+        return Text(printable(now), "red")
+    headings = "id", "address", "member", "role", "applied", "lag", "problem"
+    table = Table(*(Column(each, overflow="fold") for each in headings), box=None, pad_edge=False)
+    rows = now.peers | {now.id: PeerStatus(True, now.role, now.applied, None, None)}
+    for id, address in sorted((now.voters | now.observers).items()):
+        peer = rows[id]
+        cells = (
+            id,
+            address,
+            "voter" if id in now.voters else "observer",
+            peer.role or "down",
+            "" if peer.applied is None else show(peer.applied),
+            "" if peer.lag is None else f"{peer.lag:,}",
+            peer.problem or "",
+        )
+        style = "bold" if id == now.leader else "" if peer.connected else "red"
+        table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
+    verdict = "there is no leader" if now.leader is None else f"node {now.leader} leads"
+    heading = Text(f"As node {now.id} sees it, {verdict} in epoch {now.epoch}.")
+    problem = [Text(printable(now.problem), "red")] if now.problem else []
+    return Group(heading, *problem, table)

@@ -1,0 +1,63 @@
+"""`zabfast verify`: check every byte of a data directory or a backup."""
+
+from collections import deque
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zabfast._admin import archive
+from zabfast._admin.offline import StoppedNode
+from zabfast._cli.output import AsJson, print_json, report_backup, say, working
+from zabfast._native.zxid import show
+from zabfast.errors import DataDamaged
+
+_PATH = "A stopped node's data directory, or a backup."
+
+
+def verify(
+    path: Annotated[Path, typer.Argument(metavar="PATH", exists=True, help=_PATH)],
+    as_json: AsJson = False,
+) -> None:
+    """Check every checksum, and change nothing. Exits with 1 on finding damage."""
+    if path.is_dir():
+        _verify_directory(path, as_json)
+        return
+    with working("Verifying") as meter, closing(archive.Reader(path, meter)) as reader:
+        deque(reader, maxlen=0)
+    report_backup(reader.manifest, f"{path} is sound", as_json)
+
+
+def _verify_directory(path: Path, as_json: bool) -> None:
+    with working("Verifying") as meter, closing(StoppedNode(path)) as node:
+        contents = node.verify(meter)
+        set_aside = [name for name in node.names() if name.startswith("damaged-")]
+    state, members = contents.state, contents.tail.membership
+    if state.damaged:
+        raise DataDamaged(f"{path} lost its data to damage, and has yet to recover from its peers")
+    if as_json:
+        print_json(
+            {
+                "cluster": f"{state.cluster:x}",
+                "node": state.node,
+                "epoch": state.current_epoch,
+                "snapshot": contents.start.zxid,
+                "committed": contents.committed,
+                "logged": contents.tail.zxid,
+                "voters": members.voters,
+                "observers": members.observers,
+                "set_aside": set_aside,
+            }
+        )
+        return
+    say(
+        f"{path} is sound: node {state.node} of cluster {state.cluster:x}.",
+        f"epoch      {state.current_epoch}",
+        f"snapshot   {show(contents.start.zxid) if state.snapshot else 'none'}",
+        f"committed  {show(contents.committed)} or later",
+        f"logged     {show(contents.tail.zxid)}",
+        f"voters     {members.voters}",
+        f"observers  {members.observers}",
+        *(f"set aside  {name}" for name in set_aside),
+    )
