@@ -60,12 +60,13 @@ cdef class Inbox:
         self.trusted = True
 
     def space(self):
+        """Always a view: asyncio's TLS reads into slices of it, and a bytearray's are copies."""
         if self.packet is not None:
             return memoryview(self.packet)[self.received:]
         cdef char* scratch = PyByteArray_AS_STRING(self.scratch)
         memmove(scratch, scratch + self.start, self.end - self.start)
         self.start, self.end = 0, self.end - self.start
-        return memoryview(self.scratch)[self.end:] if self.end else self.scratch
+        return memoryview(self.scratch)[self.end:]
 
     def filled(self, size_t count):
         if self.packet is not None and count <= len(self.packet) - self.received:

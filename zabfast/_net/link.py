@@ -68,7 +68,7 @@ class Link(asyncio.BufferedProtocol):
         if self._on_connect:
             self._on_connect(self)
 
-    def get_buffer(self, sizehint: int) -> bytearray | memoryview:
+    def get_buffer(self, sizehint: int) -> memoryview:
         return self.inbox.space()
 
     def buffer_updated(self, nbytes: int) -> None:
