@@ -147,7 +147,7 @@ def _frames_in(section: Iterator[bytearray]) -> Iterator[Frame]:
     for block in section:
         rest = memoryview(block)
         while rest:
-            with memoryview(inbox.space()) as space:
+            with inbox.space() as space:
                 count = min(len(space), len(rest))
                 space[:count], rest = rest[:count], rest[count:]
             inbox.filled(count)
