@@ -45,7 +45,7 @@ def restore_command(file, new, id, voters, *more, **options):
 
 
 async def test_a_backup_under_load_restores_every_write_acknowledged_before_it(cluster, new, file):
-    await cluster.found(1, 2, 3, snapshot_bytes=16_384)
+    await cluster.found(1, 2, 3, snapshot_bytes=4096)
     for id in (1, 2, 3):
         await cluster[id].start_writing()
     await until(lambda: cluster[1].node.stats().snapshots_taken >= 2)
@@ -54,6 +54,8 @@ async def test_a_backup_under_load_restores_every_write_acknowledged_before_it(c
     assert made["synced"]
     assert (await command("verify", file, "--json")).json == made
     old_history, old_epoch = await cluster[1].entries(), cluster[1].node.status().epoch
+    for id in (1, 2, 3):
+        await cluster[id].stop_writing()
     await cluster.aclose()
 
     voters = [4, 5, 6]

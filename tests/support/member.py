@@ -1,11 +1,13 @@
-"""A node that records every entry and can write without pause, here or in a process of its own."""
+"""A node that records every entry and can keep writing, here or in a process of its own."""
 
 import ast
 import asyncio
 import itertools
 import json
+import random
 import secrets
 import sys
+from contextlib import suppress
 
 import msgspec
 import uvloop
@@ -76,9 +78,11 @@ class Member:
         for number in itertools.count():
             if not self._writing:
                 return
-            await self.propose(f"{name} {number}")
+            with suppress(zabfast.ResultLost):  # which says that it committed
+                await self.propose(f"{name} {number}")
             self._acknowledged.append(f"{name} {number}")
             self._wrote.set()
+            await asyncio.sleep(random.uniform(0, 0.005))  # leaves the CPU to the commands
 
 
 def check_history(entries, acknowledged):
