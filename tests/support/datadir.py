@@ -1,5 +1,6 @@
 """Data directories on the real file system: making them, spoiling them and reading them back."""
 
+import asyncio
 import shutil
 from contextlib import closing, contextmanager
 
@@ -40,6 +41,13 @@ async def write_each(node, entries):
     """One entry a sync."""
     for entry in entries:
         await node.propose(entry)
+
+
+async def snapshot_written(node):
+    """Waits out any snapshot under way, so that the files do not depend on the disk's pace."""
+    replica = node._replica
+    while not replica.stopped and (replica.applier.snapshotter._writer or not replica.store.idle):
+        await asyncio.sleep(0.001)
 
 
 async def kill_image(path, entries, **options):
