@@ -44,7 +44,8 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
     except DataDamaged as error:
         if configured.voters.keys() == {node}:
             raise DataDamaged(
-                f"{error}. There is no other voter to recover from: restore a backup"
+                f"{error}. The config names no other voter to recover from: list the others,"
+                " if the cluster has grown, or else restore a backup"
             ) from None
         log.error("node %d: %s. Setting its files aside, to recover from its peers", node, error)
         contents = examine(directory, _set_aside(directory, known), configured)
