@@ -1,6 +1,6 @@
 """Every way in which zabfast's answers may differ from ZooKeeper 3.8.0's, and why.
 
-The random workload avoids these cases and no others. Each is pinned here instead: a probe, and what
+The random workload avoids these cases. Each is pinned here instead: a probe, and what
 each server answers. An entry that stops being true fails the run.
 """
 
@@ -81,6 +81,17 @@ def a_write_pipelined_behind_set_acl(client, path):
     """Requests take effect in order. ZooKeeper uses the old ACL or the new, as its threads race."""
     create = request("create", f"{path}/a", b"", OPEN_ACL, 0)
     return list(client.pipeline([request("setACL", path, WRITE_ONLY, -1), create]))[-1].error
+
+
+@differs(zookeeper=NOT_ASKED, zabfast=[-5, 0, 0])
+def a_write_pipelined_behind_a_create_with_another_opcodes_flags(client, path):
+    """The same race: until ZooKeeper has applied such a create, it goes by a false record of it."""
+    requests = [
+        request("multi", *(request("create", f"{path}/a", b"", OPEN_ACL, f) for f in (0, 5))),
+        request("createContainer", f"{path}/a", b"", OPEN_ACL, 1),
+        request("create", f"{path}/a/b", b"", OPEN_ACL, 0),
+    ]
+    return [reply.error for reply in client.pipeline(requests)]
 
 
 @differs(zookeeper=NOT_ASKED, zabfast=0)

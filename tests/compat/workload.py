@@ -1,6 +1,6 @@
 """One round of random requests, by a few sessions, on a tree small enough that they collide.
 
-It steers clear of exactly the cases in differences.py, and says so where it does.
+It steers clear of the cases in differences.py, and says so where it does.
 """
 
 import random
@@ -26,8 +26,22 @@ BAD_IDENTITIES = [
 BAD_ENDINGS = ("/", "//a", "/.", "/..", "/./a", "/a\0", "/\x01", "/\x7f", "/\ue000", "/\U0001f600")
 ODD_ENDINGS = ("/...", "/.a", "/a b", "/\xa0", "/\uf900")
 BUILT_IN = ("/", "/zookeeper", "/zookeeper/quota")
+USUAL_FLAGS = (0, 0, 0, 0, 1, 1, 2, 3)
+FLAGS = {
+    "create": USUAL_FLAGS,
+    "create2": USUAL_FLAGS,
+    "createContainer": (4,),
+    "createTTL": (5, 6),
+}
 ONE_SHOT, PERSISTENT, RECURSIVE = None, 0, 1
 NO_NODE, NO_AUTH = -101, -102
+
+
+def unsettling(asked):
+    """Listed: a write pipelined behind setACL, or behind a create with another opcode's flags."""
+    if asked.op == "multi":
+        return any(map(unsettling, asked.args))
+    return asked.op == "setACL" or (asked.op in FLAGS and asked.args[3] not in FLAGS[asked.op])
 
 
 class Round:
@@ -88,7 +102,7 @@ class Round:
             if all(result.op != "error" for result in reply.values):
                 for entry, result in zip(asked.args, reply.values, strict=True):
                     self.learn(entry, result)
-        elif asked.op.startswith("create"):
+        elif asked.op in FLAGS:
             self.nodes[reply.values[0]] = None
         elif asked.op == "delete":
             self.nodes.pop(asked.args[0], None)
@@ -106,8 +120,7 @@ class Round:
         requests = []
         for _ in range(self.random.choice((1, 1, 2, 4, 12))):
             requests.append(self.any_request(who))
-            # Listed: a write pipelined behind setACL.
-            if requests[-1].op == "setACL":
+            if unsettling(requests[-1]):
                 break
         self.send(who, *requests)
 
@@ -181,7 +194,7 @@ class Round:
             lambda: request("getChildren2", path, self.watch(who, path)): 5,
             lambda: request("getACL", path): 4,
             lambda: request("getAllChildrenNumber", path): 2,
-            lambda: request("getEphemerals", self.random.choice((path, path[:-1], "/", None))): 2,
+            lambda: request("getEphemerals", self.random.choice((path, self.node()[:-1], "/"))): 2,
             lambda: request("sync", self.node()): 1,
             lambda: request("ping"): 1,
             lambda: request("whoAmI"): 1,
@@ -197,8 +210,7 @@ class Round:
 
     def create(self):
         op = self.weighted({"create": 6, "create2": 3, "createContainer": 1, "createTTL": 1})
-        fitting = {"createContainer": (4,), "createTTL": (5, 6)}.get(op, (0, 0, 0, 0, 1, 1, 2, 3))
-        flags = self.random.choice(fitting if self.chance(0.95) else range(-1, 9))
+        flags = self.random.choice(FLAGS[op] if self.chance(0.95) else range(-1, 9))
         ttl = self.weighted({10**9: 20, 2**40 - 1: 1, 2**40: 1, 0: 1, -1: 1})
         if flags not in (5, 6):
             ttl = abs(ttl)  # Listed: createTTL of a node that has no TTL.
@@ -259,7 +271,7 @@ class Round:
         if self.chance(0.93):
             return self.node(known)
         if self.chance(0.3):
-            return self.random.choice(("", "a", "a/b", self.root[1:], *BUILT_IN[1:]))
+            return self.random.choice((None, "", "a", "a/b", self.root[1:], *BUILT_IN[1:]))
         return self.node() + self.random.choice(BAD_ENDINGS + ODD_ENDINGS)
 
     def private(self, who):
@@ -281,7 +293,7 @@ class Round:
 
     def acl(self, unusual):
         if not self.chance(unusual):
-            return OPEN_ACL
+            return OPEN_ACL if self.chance(0.998) else None
         entries = [
             (
                 self.random.choice((31, 31, self.random.randrange(32))),
