@@ -12,8 +12,13 @@ from msgspec.msgpack import encode
 from support import formats
 from support.formats import MemoryFile
 from support.fuzzing import mutate
+from xxhash import xxh3_128_digest
 
 from zabfast import ConfigError, DataDamaged, ProtocolError
+from zabfast._admin import archive
+from zabfast._admin import messages as admin
+from zabfast._admin.manifest import Manifest
+from zabfast._admin.meter import Meter
 from zabfast._ledger import Ledger, Membership
 from zabfast._native.draft import Draft
 from zabfast._native.inbox import pack
@@ -27,6 +32,9 @@ from zabfast._storage.state import State, read_state
 
 MEMBERS = Membership({1: "a:1", 2: "b:2"}, {3: "c:3"}, (4, 5))
 LEDGER = Ledger(MEMBERS, 9, 8, 7, 6, {1: (2, 3)})
+MANIFEST = Manifest(
+    cluster=1, node=1, taken=0, synced=True, epoch=1, start=LEDGER, stateless=False, end=12, size=0
+)
 
 
 class OneFile:
@@ -83,6 +91,18 @@ def test_messages(message):
     fuzz(parse, m.encode(message), ProtocolError)
 
 
+@pytest.mark.parametrize(
+    ("message", "decoder"),
+    [
+        (admin.Change(m.Action.REMOVE, 2, "an address", 1.5), admin.REQUESTS),
+        (admin.Begin(MANIFEST), admin.REPLIES),
+    ],
+    ids=["request", "reply"],
+)
+def test_commands(message, decoder):
+    fuzz(lambda data: admin.decode(data, decoder), encode(message), ProtocolError)
+
+
 def test_a_membership_frame_is_recorded_whole_or_not_at_all():
     def parse(data):
         ledger = LEDGER.copy()
@@ -115,16 +135,14 @@ def read_snapshot(directory):
 )
 def test_file_headers(read, header):
     def parse(data):
-        first = formats.block(data)
-        read(OneFile(first + formats.block(b"", len(first))))
+        read(OneFile(formats.blocks(data, b"")))
 
     fuzz(parse, encode(header), (DataDamaged, ConfigError), rounds=1500)
 
 
 def test_a_snapshot_gives_all_its_bytes_or_an_error():
-    whole = formats.block(encode(SnapshotHeader(cluster=1, ledger=LEDGER, stateless=False)))
-    for data in (b"first, ", b"second", b""):
-        whole += formats.block(data, len(whole))
+    header = SnapshotHeader(cluster=1, ledger=LEDGER, stateless=False)
+    whole = formats.blocks(encode(header), b"first, ", b"second", b"")
 
     def parse(data):
         assert read_snapshot(OneFile(data)) == b"first, second"
@@ -133,6 +151,19 @@ def test_a_snapshot_gives_all_its_bytes_or_an_error():
     for size in range(len(whole)):
         with pytest.raises(DataDamaged):
             parse(whole[:size])
+
+
+def test_a_backup_gives_all_its_frames_or_an_error(tmp_path):
+    frames = [formats.frame([b"a", b"bc"], first=10, previous=9)]
+    frames.append(formats.frame([b"d"], first=12, previous=11))
+
+    def parse(log):
+        parts = encode(MANIFEST), log, b"", b"state", b"", xxh3_128_digest(log + b"state")
+        (tmp_path / "backup").write_bytes(formats.blocks(*parts))
+        with closing(archive.Reader(tmp_path / "backup", Meter())) as reader:
+            assert [getattr(part, "wire", part) for part in reader] == [*frames, b"state"]
+
+    fuzz(parse, b"".join(frames), DataDamaged)
 
 
 @pytest.mark.parametrize(

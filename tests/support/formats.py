@@ -58,6 +58,13 @@ def block(data, offset=0, length=None):
     return struct.pack("<IQ", len(data) if length is None else length, xxh3(data, offset)) + data
 
 
+def blocks(*parts):
+    whole = b""
+    for part in parts:
+        whole += block(part, len(whole))
+    return whole
+
+
 def block_at(data, offset=0):
     (length,) = struct.unpack_from("<I", data, offset)
     return data[offset + 12 :][:length]
