@@ -189,7 +189,9 @@ class Replica:
             return
         store, peer = self.store, self.peer
         through = min(peer.committed, store.durable)
-        if store.applied.zxid < through:
+        # A machine that is behind gets one slice a turn. One an event would starve the timers.
+        may_apply = not self._resuming or store.applied.zxid < store.snapshot_zxid
+        if store.applied.zxid < through and may_apply:
             was_swamped = store.applied.zxid < store.cached_after
             self.applier.run(through)
             self.barriers.on_applied()
