@@ -55,6 +55,8 @@ class Config:
             raise ConfigError(f"data_dir must name a directory, not {self.data_dir!r}")
         if self.secret is not None and not (self.secret and isinstance(self.secret, str | bytes)):
             raise ConfigError("secret must be text or bytes, and not empty")
+        if self.tls is not None and not isinstance(self.tls, Tls):
+            raise ConfigError(f"tls must be a Tls(cert, key, ca), not {self.tls!r}")
         for name, kind, least, most in (
             ("timeout", float, 0.01, 3600),
             ("call_timeout", float, 0.001, math.inf),

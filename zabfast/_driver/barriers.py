@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 from collections import deque
 from collections.abc import Callable
 from itertools import chain
@@ -27,6 +28,7 @@ class Barriers:
         self._timeout, self._clock = timeout, clock
         self._applied, self._diagnose = applied, diagnose
         self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self._alarm = Alarm(clock, self._expire)
         self._submit: Callable[[Barrier], None] | None = None
         self._number = 0
@@ -37,6 +39,8 @@ class Barriers:
         self._passed: deque[tuple[int, Calls]] = deque()  # each waits for its zxid to be applied
 
     def add(self, timeout: float | None) -> asyncio.Future[int]:
+        if threading.get_ident() != self._thread:
+            raise RuntimeError("a Node belongs to its loop's thread; threads use BlockingNode")
         if timeout is None:
             timeout = self._timeout
         elif not timeout >= 0:
