@@ -22,7 +22,7 @@ class Streams(zabfast.StateMachine):
     def __init__(self, ballast=0, apply_delay=0, snapshot_delay=0):
         self.ballast, self.apply_delay, self.snapshot_delay = ballast, apply_delay, snapshot_delay
         self.counts = {}
-        self.digest = 0
+        self.digest = self.batches = 0
 
     def apply_batch(self, batch):
         rows = batch.view(numpy.uint64)
@@ -32,6 +32,7 @@ class Streams(zabfast.StateMachine):
             raise AssertionError(f"writer {writer} was due to send row {first}, not {rows[:, 1]}")
         self.counts[writer] = first + len(rows)
         self.digest = xxhash.xxh3_64_intdigest(batch.data, self.digest ^ batch.zxids[0])
+        self.batches += 1
         if self.apply_delay:
             time.sleep(self.apply_delay)
 

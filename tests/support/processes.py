@@ -21,7 +21,7 @@ from pathlib import Path
 
 from support.ensemble import free_ports
 from support.machines import Streams
-from support.member import messages, send
+from support.servant import messages, send
 from support.proxy import Network
 
 import zabfast
@@ -46,7 +46,7 @@ async def until(condition, what):
 
 
 class Member:
-    """Any method that is not defined here runs in the process: see `support.member`.
+    """Any method that is not defined here runs in the process: see `support.servant`.
 
     The request leaves at once, and the result is a future.
     """
@@ -63,7 +63,7 @@ class Member:
         path = [str(Path(__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
         with theirs, open(log, "ab") as output:
             process = subprocess.Popen(
-                [*wrapper, sys.executable, "-P", "-m", "support.member"],
+                [*wrapper, sys.executable, "-P", "-m", "support.servant"],
                 stdin=theirs,
                 stdout=output,
                 stderr=output,
@@ -167,9 +167,11 @@ class Cluster:
     async def start(self, *ids, wrapper=()):
         """`wrapper` is a command to run each under, which must keep its process id."""
         ids = ids or (self.voters | self.observers) - self.running.keys()
+        openings = []
         for id in ids:
             self.running[id] = await Member.spawn(self.root / f"{id}.log", wrapper)
-        await asyncio.gather(*(self[id].open(self.config(id), self.machine()) for id in ids))
+            openings.append(self[id].open(self.config(id), self.machine()))
+        await asyncio.gather(*openings)
 
     async def kill(self, *ids):
         """SIGKILL, to all of them at once."""

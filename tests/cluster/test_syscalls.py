@@ -1,0 +1,86 @@
+"""Nodes under strace, which shows the order of their system calls and makes chosen ones fail."""
+
+import os
+import pickle
+import re
+import shutil
+
+import pytest
+from support.processes import Cluster, until
+
+from zabfast import ConfigError, Stopped
+from zabfast._protocol.messages import Ack, encode
+
+pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+
+
+def strace(output, calls, tampering):
+    options = ["--daemonize", "--follow-forks", "--seccomp-bpf", "-xx", "-s", "4096"]
+    return ["strace", *options, "-o", output, f"--trace={calls}", f"--inject={tampering}"]
+
+
+def escaped(data):
+    return "".join(rf"\\x{byte:02x}" for byte in data)
+
+
+async def test_fdatasync_completes_before_the_ack_is_sent(tmp_path):
+    calls = "pwritev,pwritev2,fdatasync,write,writev,sendto,sendmsg"
+    async with Cluster(tmp_path, machine=lambda: None, timeout=5) as cluster:
+        # With two voters running, every write needs both. Syncs are slowed, the follower's most,
+        # so that an ack which did not wait for one would be sure to overtake it.
+        for id, delay in (1, "20ms"), (2, "5ms"):
+            trace = tmp_path / f"{id}.trace"
+            await cluster.start(id, wrapper=strace(trace, calls, f"fdatasync:delay_enter={delay}"))
+        assert await cluster.leader() == 2
+        entries = {await cluster[2].propose(data): data for data in map(os.urandom, [16] * 10)}
+
+    for id, ack_of in (1, lambda zxid: encode(Ack(zxid))), (2, lambda z: pickle.dumps(z, 2)[2:-1]):
+        trace = tmp_path / f"{id}.trace"
+        await until(lambda trace=trace: "killed by SIGKILL" in trace.read_text(), "strace to end")
+        text = trace.read_text()
+        for zxid, data in entries.items():
+            write = re.search(rf"^(\d+) +pwritev2?\((\d+),.*{escaped(data)}", text, re.M)
+            thread, fd = write.groups()
+            began = re.compile(rf"^{thread} +fdatasync\({fd}\b", re.M).search(text, write.end())
+            ended = re.compile(rf"^{thread} .*fdatasync.* = 0", re.M).search(text, began.start())
+            ack = re.search(rf"^\d+ +(write|send).*{escaped(ack_of(zxid))}", text, re.M)
+            assert ended.end() < ack.start()
+
+
+async def halts(cluster, id, wrapper):
+    """Start a node that is bound to fail, and give its reason."""
+    with pytest.raises((ConfigError, Stopped)) as stopped:
+        await cluster.start(id, wrapper=wrapper)
+        await cluster[id].wait_stopped()
+    await cluster.kill(id)
+    return str(stopped.value)
+
+
+async def test_a_failed_sync_in_any_phase_halts_the_node_and_loses_nothing(tmp_path):
+    """Each run gets one sync further: through opening, election and recovery to broadcast."""
+    async with Cluster(tmp_path) as cluster:
+        await cluster.start(1, 3)
+        await cluster.load(1)
+        await cluster.progress()
+        await cluster.kill(3)
+        for nth in range(1, 13):
+            wrapper = strace(os.devnull, "fdatasync", f"fdatasync:error=EIO:when={nth}")
+            assert "Input/output error" in await halts(cluster, 3, wrapper)
+        await cluster.start()
+        await cluster.progress()
+        await cluster.verify()
+
+
+async def test_a_full_disk_halts_a_node_which_restarts_unaided(tmp_path):
+    calls = "pwritev,pwritev2"
+    async with Cluster(tmp_path, voters=1) as cluster:
+        await cluster.start(wrapper=strace(os.devnull, calls, f"{calls}:error=ENOSPC:when=100+"))
+        await cluster.load()
+        with pytest.raises(Stopped, match="No space left on device"):
+            await cluster[1].wait_stopped()
+        assert cluster.acknowledged(0)
+        await cluster.kill()
+        await cluster.start()
+        await cluster.load()
+        await cluster.progress()
+        await cluster.verify()

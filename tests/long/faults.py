@@ -1,0 +1,278 @@
+"""Real processes write and read through kills, pauses, partitions and changes of membership.
+
+Faults come in rounds of one to three that overlap. After each round all is healed, and every node
+must serve again. At the end, the whole history must be linearizable, with no write lost, repeated
+or reordered, and no patient call failed on a node that lived. The seed fixes the random choices,
+though not the operating system's timing.
+
+    PYTHONPATH=tests python tests/long/faults.py
+"""
+
+import argparse
+import asyncio
+import contextlib
+import functools
+import itertools
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+
+import uvloop
+from support.history import Operation, Outcome, violations
+from support.machines import Sequence
+from support.processes import Cluster, Died, until
+
+from zabfast import NotCommitted, OutcomeUnknown, ResultLost, Stopped, ZabError
+
+TIMEOUT = 0.3  # short, so that most faults outlast it
+MAX_WAITING = 400  # calls on one process
+OUTCOMES = {
+    ResultLost: Outcome.DONE,
+    NotCommitted: Outcome.REFUSED,
+    Stopped: Outcome.REFUSED,
+    OutcomeUnknown: Outcome.UNKNOWN,
+    Died: Outcome.UNKNOWN,
+}
+
+
+class Clients:
+    """Calls go on arriving at a node that is stuck, so it wakes to reads that it must not rush."""
+
+    def __init__(self, cluster, chance):
+        self._cluster, self._chance = cluster, chance
+        self._values = itertools.count(1)
+        self._waiting = Counter()
+        self.operations = []
+        self.surprises = []
+
+    async def run(self):
+        while True:
+            for member in self._cluster.running.values():
+                for _ in range(self._chance.randrange(4)):
+                    if self._waiting[member] < MAX_WAITING:
+                        self._call(member)
+            await asyncio.sleep(0.005)
+
+    async def drain(self):
+        await until(lambda: not self._waiting.total(), "the last calls to end")
+
+    def _call(self, member):
+        chance = self._chance
+        operation = Operation(chance.random() < 0.6, member.process.pid, time.monotonic())
+        timeout = chance.choice([0.05, None, None, None])
+        if operation.is_write:
+            operation.value = next(self._values)
+            padding = bytes(chance.choice([0, 100, 2000]))
+            call = member.propose(operation.value.to_bytes(8, sys.byteorder) + padding, timeout)
+        else:
+            call = member.read("end", timeout)
+        self.operations.append(operation)
+        self._waiting[member] += 1
+        call.add_done_callback(functools.partial(self._record, member, operation, timeout))
+
+    def _record(self, member, operation, timeout, call):
+        self._waiting[member] -= 1
+        operation.ended = time.monotonic()
+        if error := call.exception():
+            operation.outcome = OUTCOMES.get(type(error), Outcome.UNKNOWN)
+            if not _is_excused(error, timeout):
+                self.surprises.append(f"unexpected error: {error!r} from {operation}")
+        elif operation.is_write:
+            operation.outcome, operation.length = Outcome.DONE, call.result()
+        else:
+            operation.outcome, (operation.length, operation.value) = Outcome.DONE, call.result()
+
+
+def _is_excused(error, timeout):
+    """A call that is willing to wait may fail only if its own node dies or is removed."""
+    if isinstance(error, Died | ResultLost) or "was removed" in str(error):
+        return True
+    return timeout is not None and isinstance(error, NotCommitted | OutcomeUnknown)
+
+
+class Nemesis:
+    FAULTS = (
+        *("kill", "kill_all", "pause"),
+        *("isolate", "split", "cut_one_way", "cut_one_link", "reset"),
+        *("transfer", "change_members"),
+    )
+
+    def __init__(self, cluster, chance):
+        self._cluster, self._chance = cluster, chance
+        self._leader = self._leaving = None
+        self._requests = []
+        self._changing = False
+        self._deck = []
+        self.tally, self.changes = Counter(), Counter()
+
+    async def round(self, faults):
+        self._leader = await self._cluster.leader()
+        for _ in range(faults):
+            # Dealt from a deck, so that even a short run has every kind.
+            self._deck = self._deck or self._chance.sample(self.FAULTS, len(self.FAULTS))
+            self.tally[fault := self._deck.pop()] += 1
+            await getattr(self, fault)()
+            await asyncio.sleep(self._chance.choice([0.01, 1, 3]) * TIMEOUT * self._chance.random())
+        await self._heal()
+
+    async def kill(self):
+        if (victim := self._victim()) in self._cluster.running:
+            await self._cluster.kill(victim)
+
+    async def kill_all(self):
+        await self._cluster.kill()
+        await self._restart()
+
+    async def pause(self):
+        if member := self._cluster.running.get(self._victim()):
+            member.pause()
+
+    async def isolate(self):
+        self._cluster.network.split({self._victim()}, self._members())
+
+    async def split(self):
+        side = {self._victim(), self._chance.choice(self._members())}
+        self._cluster.network.split(side, set(self._members()) - side)
+
+    async def cut_one_way(self):
+        self._cluster.network.cut(*self._chance.sample([{self._victim()}, self._members()], 2))
+
+    async def cut_one_link(self):
+        victim = self._victim()
+        other = self._chance.choice([id for id in self._members() if id != victim])
+        self._cluster.network.split({victim}, {other})
+
+    async def reset(self):
+        self._cluster.network.reset(self._victim())
+
+    async def transfer(self):
+        heirs = sorted(self._cluster.voters - {self._leader, self._leaving})
+        heir = self._chance.choice(heirs)
+        self._requests.append(asyncio.create_task(self._insist("transfer_leadership", heir)))
+
+    async def change_members(self):
+        """Grow from three voters to five and shrink again, by whatever step comes to hand."""
+        cluster = self._cluster
+        if self._changing:
+            await self._heal()
+        self._changing = True
+        voters, observers = sorted(cluster.voters), sorted(cluster.observers)
+        steps = {
+            "add_observer": [None] if len(voters + observers) < 6 else [],
+            "promote": observers if len(voters) < 5 else [],
+            "remove": voters + observers if len(voters) > 3 else observers,
+        }
+        action = self._chance.choice([action for action, ids in steps.items() if ids])
+        id = self._chance.choice(steps[action])
+        self.changes[action] += 1
+        self._leaving = id if action == "remove" else None
+        if action == "add_observer":
+            id = await cluster.enlist()
+            await cluster.start(id)
+        self._requests.append(asyncio.create_task(self._change(action, id)))
+
+    async def _change(self, action, id):
+        cluster = self._cluster
+        address = [cluster.config(id).addresses[id]] if action == "add_observer" else []
+        await self._insist(action, id, *address)
+        if action == "promote":
+            cluster.observers.remove(id)
+            cluster.voters.add(id)
+
+    async def _insist(self, action, id, *args):
+        """Ask one node after another until it is done."""
+        askers = itertools.cycle(self._members())
+
+        async def done():
+            member = self._cluster.running.get(next(askers))
+            if member and not (action == "transfer_leadership" and id == self._leaving):
+                with contextlib.suppress(ZabError, Died):
+                    await getattr(member, action)(id, *args, timeout=5 * TIMEOUT)
+                    return True
+                return False
+            return bool(member)  # the heir is being removed, so there is nothing to insist on
+
+        await until(done, f"{action}({id})")
+
+    async def _heal(self):
+        cluster = self._cluster
+        cluster.network.heal()
+        for member in cluster.running.values():
+            member.resume()
+        await self._restart()
+        await asyncio.gather(*self._requests)
+        if self._leaving:
+            await cluster.kill(self._leaving)
+            cluster.voters.discard(self._leaving)
+            cluster.observers.discard(self._leaving)
+        self._requests, self._leaving, self._changing = [], None, False
+        await asyncio.gather(*(member.sync() for member in cluster.running.values()))
+
+    async def _restart(self):
+        ids = [id for id in self._members() if id not in self._cluster.running]
+        starts = await asyncio.gather(*map(self._cluster.start, ids), return_exceptions=True)
+        for id, error in zip(ids, starts, strict=True):
+            if error and not (id == self._leaving and "was removed" in str(error)):
+                raise error
+
+    def _members(self):
+        return sorted(self._cluster.voters | self._cluster.observers)
+
+    def _victim(self):
+        """Half of the time, whoever led when the round began."""
+        members = self._members()
+        other = self._chance.choice(members)
+        return self._leader if self._chance.random() < 0.5 and self._leader in members else other
+
+
+async def run(root, faults, seed):
+    """Print what happened, and return the violations."""
+    chance, began = random.Random(seed), time.monotonic()
+    settings = {"timeout": TIMEOUT, "snapshot_bytes": 64 << 10}
+    async with Cluster(root, 3, 1, Sequence, proxied=True, **settings) as cluster:
+        await cluster.start()
+        clients = Clients(cluster, random.Random(chance.random()))
+        nemesis = Nemesis(cluster, chance)
+        calling, left = asyncio.create_task(clients.run()), faults
+        try:
+            while left:
+                left -= (count := min(left, chance.randint(1, 3)))
+                await nemesis.round(count)
+        finally:
+            calling.cancel()
+        await clients.drain()
+        final = await cluster.state()
+        status = await cluster[await cluster.leader()].status()
+        assert status.voters.keys() == cluster.voters
+        assert status.observers.keys() == cluster.observers
+
+    print(f"seed {seed}: {faults} faults, {status.epoch} epochs, {time.monotonic() - began:.0f} s")
+    print("faults:", _listing(nemesis.tally))
+    print("changes of members:", _listing(nemesis.changes))
+    for name, is_write in ("writes:", True), ("reads:", False):
+        outcomes = Counter(each.outcome for each in clients.operations if each.is_write == is_write)
+        print(name, _listing(outcomes))
+        assert outcomes[Outcome.DONE], "an empty history proves nothing"
+    print(f"{len(final):,} entries on each of {len(status.voters | status.observers)} replicas")
+    return clients.surprises + violations(clients.operations, final)
+
+
+def _listing(counts):
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as root:
+        found = uvloop.run(run(root, options.faults, options.seed))
+    print(*found[:20], f"{len(found)} violations", sep="\n")
+    return bool(found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
