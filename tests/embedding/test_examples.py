@@ -48,10 +48,14 @@ class Example:
         """Gives the two that are left."""
 
         def leader():
+            command = [sys.executable, "-P", "-m", "zabfast", "status", "--json"]
+            asked = subprocess.run([*command, f"{self.host}:7001"], capture_output=True)
+            if asked.returncode:
+                return None
             # Until a new node has met the others, it cannot help to elect the next leader.
-            views = [self.file(id, "log").read_text() for id in IDS]
-            found = {(re.findall(r", leader (\d)", view) or [0])[-1] for view in views}
-            return len(found) == 1 and int(found.pop())
+            status = json.loads(asked.stdout)
+            members = status, *status["peers"].values()
+            return not any(each["problem"] for each in members) and status["leader"]
 
         self.kill(wait_for(leader, "a settled cluster"))
         return list(self.processes)
@@ -106,8 +110,7 @@ def test_the_readme_opens_with_the_job_queue():
 
 
 ONE_NODE_A_PROCESS = """
-import logging, sys
-logging.basicConfig(level=logging.INFO)
+import sys
 id = int(sys.argv[1])
 with BlockingNode(Config(id, f"data/{id}", voters), Jobs()) as node:
     for line in sys.stdin:
