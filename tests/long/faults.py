@@ -14,6 +14,7 @@ import contextlib
 import functools
 import itertools
 import random
+import re
 import sys
 import tempfile
 import time
@@ -87,7 +88,8 @@ class Clients:
 
 def _is_excused(error, timeout):
     """A call that is willing to wait may fail only if its own node dies or is removed."""
-    if isinstance(error, Died | ResultLost) or "was removed" in str(error):
+    # A start can fail only by that removal: `Nemesis` raises on any other.
+    if isinstance(error, Died | ResultLost) or re.search("was removed|has not started", str(error)):
         return True
     return timeout is not None and isinstance(error, NotCommitted | OutcomeUnknown)
 
@@ -270,7 +272,9 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         found = uvloop.run(run(root, options.faults, options.seed))
-    print(*found[:20], f"{len(found)} violations", sep="\n")
+    for each in found[:20]:
+        print(each)
+    print("violations:", _listing(Counter(each.partition(":")[0] for each in found)) or "none")
     return bool(found)
 
 

@@ -21,8 +21,8 @@ from pathlib import Path
 
 from support.ensemble import free_ports
 from support.machines import Streams
-from support.servant import messages, send
 from support.proxy import Network
+from support.servant import messages, send
 
 import zabfast
 
