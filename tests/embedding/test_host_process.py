@@ -96,6 +96,20 @@ def test_a_child_that_exits_normally_leaves_the_parent_working(tmp_path):
     assert run_script(script, tmp_path) == ["0 1"]
 
 
+def test_a_child_of_a_node_on_uvloop_exits_cleanly(tmp_path):
+    script = """
+        import asyncio, os, sys, uvloop
+        node = zabfast.Node(config)
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            runner.run(node.start())
+            runner.run(node.close())
+        if not (pid := os.fork()):
+            sys.exit()
+        print(os.waitpid(pid, 0)[1])
+    """
+    assert run_script(script, tmp_path) == ["0"]
+
+
 def test_a_program_that_forgets_to_close_still_exits(tmp_path):
     script = """
         node = zabfast.BlockingNode(config)

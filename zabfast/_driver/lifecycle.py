@@ -1,22 +1,19 @@
-"""Opening a replica, closing it gracefully, and keeping a forked child away from it."""
+"""Opening a replica, and closing it gracefully."""
 
 import asyncio
 import os
-import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from zabfast._driver import report
+from zabfast._driver import forking, report
 from zabfast._driver.host import Host
 from zabfast._driver.replica import Replica
 from zabfast._native.quorum import majority
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast.config import Config
-from zabfast.errors import ConfigError, Stopped
+from zabfast.errors import ConfigError
 from zabfast.machine import StateMachine
-
-_open: "weakref.WeakSet[Lifecycle]" = weakref.WeakSet()
 
 
 class Lifecycle:
@@ -24,6 +21,7 @@ class Lifecycle:
 
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._pid = os.getpid()  # a forked child has nothing of its own to close
         self._janitor: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -43,7 +41,7 @@ class Lifecycle:
                 raise
         except OSError as error:
             raise ConfigError(f"cannot use {config.data_dir} as data_dir: {error}") from error
-        _open.add(self)
+        forking.running.add(self.replica)
         self._janitor = asyncio.create_task(self._release_when_stopped())
         try:
             await self.replica.start()
@@ -54,13 +52,13 @@ class Lifecycle:
         return self.replica
 
     async def close(self) -> None:
-        if self._janitor:
+        if self._janitor and os.getpid() == self._pid:
             self._closing = self._closing or asyncio.create_task(self._wind_down())
             await self.wait()
 
     async def wait(self) -> None:
         """Until the port and the directory are free."""
-        if self._janitor:
+        if self._janitor and os.getpid() == self._pid:
             await asyncio.shield(self._janitor)
 
     async def _wind_down(self) -> None:
@@ -103,27 +101,5 @@ class Lifecycle:
             replica.stop(f"node {replica.config.id} is closed")
             await self._host.stop_workers()
             await replica.mesh.wait_closed()
-            _open.discard(self)
+            forking.running.discard(replica)
             replica.directory.close()
-
-    def disown(self) -> None:
-        """In a forked child, let go of all that belongs to the parent, and touch none of it."""
-        replica = self.replica
-        reason = "this process is a fork, and a node works only in the process that opened it"
-        replica.stopped = Stopped(reason)
-        replica.backlog.disown(reason)
-        self._janitor = None
-        # Pointed at nothing rather than closed, as their owners may yet close them.
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for fd in (*replica.mesh.descriptors(), *replica.directory.descriptors()):
-            if fd >= 0:
-                os.dup2(nothing, fd, inheritable=False)
-        os.close(nothing)
-
-
-def _after_fork() -> None:
-    while _open:
-        _open.pop().disown()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -1,14 +1,11 @@
 """Runs a node on its own thread, and carries other threads' calls to it in batches."""
 
 import asyncio
-import atexit
-import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
-from functools import cache
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import uvloop
@@ -58,7 +55,6 @@ class Bridge:
         caller.check(self._pid)
         if self._thread.ident is not None:
             raise Stopped("a node starts only once: make a new one, with an empty machine")
-        _protect_forked_exits()
         self._thread.start()
         try:
             self._started.result()
@@ -243,19 +239,3 @@ class Bridge:
         except Exception as error:
             self._taken.popleft()
             reply.settle(None, error)
-
-
-@cache
-def _protect_forked_exits() -> None:
-    """At exit libuv joins its resolver threads, and in a forked child, which has none, it crashes.
-
-    Any request makes it start new ones, so a child makes one that needs no network as it exits.
-    """
-    parent = caller.pid
-
-    @atexit.register
-    def restart_resolver() -> None:
-        if caller.pid != parent:
-            numeric = socket.NI_NUMERICHOST | socket.NI_NUMERICSERV
-            with closing(uvloop.new_event_loop()) as loop:
-                loop.run_until_complete(loop.getnameinfo(("127.0.0.1", 0), numeric))
