@@ -94,20 +94,6 @@ def a_write_pipelined_behind_a_create_with_another_opcodes_flags(client, path):
     return [reply.error for reply in client.pipeline(requests)]
 
 
-@differs(zookeeper=NOT_ASKED, zabfast=0)
-def create_ttl_of_a_node_that_has_no_ttl(client, path):
-    """No request stops a server. ZooKeeper 3.8.0 exits on this one."""
-    client.call("createTTL", f"{path}/a", b"", OPEN_ACL, 0, -1)
-    return client.call("exists", path, False).error
-
-
-@differs(zookeeper=-5, zabfast=0)
-def a_repeated_auth_entry_with_a_null_id(client, path):
-    """That id is ignored and duplicates are dropped. ZooKeeper trips over the null."""
-    client.call("auth", 0, "digest", b"ann:pw")
-    return client.call("setACL", path, [(31, "auth", None)] * 2, -1).error
-
-
 @differs(zookeeper=[-123, -123], zabfast=[-8, -123])
 def reconfig(client, path):
     """A malformed request is BadArguments, and any other ReconfigDisabled."""
@@ -119,6 +105,37 @@ def reconfig(client, path):
 def sasl(client, path):
     """It is not implemented."""
     return client.call("sasl", b"").error
+
+
+# Here ZooKeeper fails by an uncaught exception, and zabfast answers by the ordinary rules.
+
+
+@differs(zookeeper=NOT_ASKED, zabfast=0)
+def create_ttl_of_a_node_that_has_no_ttl(client, path):
+    """With a negative TTL, it is a plain create. ZooKeeper 3.8.0 exits."""
+    client.call("createTTL", f"{path}/a", b"", OPEN_ACL, 0, -1)
+    return client.call("exists", path, False).error
+
+
+@differs(zookeeper=-5, zabfast=0)
+def a_repeated_auth_entry_with_a_null_id(client, path):
+    """That id is ignored and duplicates are dropped. ZooKeeper trips over the null."""
+    client.call("auth", 0, "digest", b"ann:pw")
+    return client.call("setACL", path, [(31, "auth", None)] * 2, -1).error
+
+
+@differs(zookeeper=NOT_ASKED, zabfast=[-5, -121, -5, -8])
+def a_null_path(client, path):
+    """In a watch request, a multi, or a create with bad flags, it is an error like any other.
+
+    ZooKeeper's answer depends on where it trips: it can be a success, or a malformed reply.
+    """
+    return [
+        client.call("addWatch", None, 0).error,
+        client.call("checkWatches", None, 3).error,
+        client.call("create", None, b"", OPEN_ACL, 9).error,
+        client.call("multi", request("check", None, -1)).values[0].error,
+    ]
 
 
 def untrue(oracle, subject):

@@ -33,6 +33,7 @@ FLAGS = {
     "createContainer": (4,),
     "createTTL": (5, 6),
 }
+NULLABLE = {*FLAGS, "delete", "setData", "getData", "getChildren", "getChildren2", "getACL", "sync"}
 ONE_SHOT, PERSISTENT, RECURSIVE = None, 0, 1
 NO_NODE, NO_AUTH = -101, -102
 
@@ -203,6 +204,9 @@ class Round:
             lambda: self.find_watch(who): 4,
         }
         made = self.weighted(makers)()
+        # Listed: a null path.
+        if made.op in NULLABLE and not unsettling(made) and self.chance(0.003):
+            return made._replace(args=(None, *made.args[1:]))
         return made._replace(cut=self.random.randint(1, 20)) if self.chance(0.01) else made
 
     def write(self):
@@ -271,7 +275,7 @@ class Round:
         if self.chance(0.93):
             return self.node(known)
         if self.chance(0.3):
-            return self.random.choice((None, "", "a", "a/b", self.root[1:], *BUILT_IN[1:]))
+            return self.random.choice(("", "a", "a/b", self.root[1:], *BUILT_IN[1:]))
         return self.node() + self.random.choice(BAD_ENDINGS + ODD_ENDINGS)
 
     def private(self, who):
