@@ -1,0 +1,165 @@
+"""A cluster in three network namespaces, cut by real partitions. Needs root and iproute2.
+
+    python tests/long/namespaces.py
+
+A fourth namespace holds the switch, so the machine's own network is never touched. A cut drops
+packets silently: no reset tells a node of it.
+"""
+
+import asyncio
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.member import Process, check_history
+from support.operations import command
+
+import zabfast
+
+IDS = (1, 2, 3)
+VOTERS = {id: f"192.0.2.{id}:7000" for id in IDS}
+SECRET = secrets.token_hex()
+TIMEOUT = 1.0  # the default
+
+
+def space(name):
+    return f"zabfast-{os.getpid()}-{name}"
+
+
+def ip(name, words):
+    subprocess.run(["ip", "-n", space(name), *words.split()], check=True)
+
+
+def inside(id):
+    return "ip", "netns", "exec", space(id)
+
+
+def build_network(cleanup):
+    for name in ("switch", *IDS):
+        subprocess.run(["ip", "netns", "add", space(name)], check=True)
+        cleanup.callback(subprocess.run, ["ip", "netns", "delete", space(name)], check=True)
+    ip("switch", "link add name switch up type bridge")
+    for id in IDS:
+        ip("switch", f"link add port{id} type veth peer name eth0 netns {space(id)}")
+        ip("switch", f"link set port{id} master switch up")
+        ip(id, f"address add 192.0.2.{id}/24 dev eth0")
+        ip(id, "link set eth0 up")
+        ip(id, "link set lo up")
+
+
+@contextmanager
+def cut_off(id):
+    ip("switch", f"link set port{id} nomaster")
+    yield
+    ip("switch", f"link set port{id} master switch")
+
+
+@contextmanager
+def cut_between(*ids):
+    """Isolated ports still reach the others, but not each other."""
+    for id in ids:
+        ip("switch", f"link set port{id} type bridge_slave isolated on")
+    yield
+    for id in ids:
+        ip("switch", f"link set port{id} type bridge_slave isolated off")
+
+
+def ask(where, *args, **options):
+    return command(*args, prefix=inside(where), env={"ZABFAST_SECRET": SECRET}, **options)
+
+
+async def fails(call, error, words):
+    try:
+        await call
+    except error as raised:
+        assert words in str(raised), raised
+    else:
+        raise AssertionError(f"expected {error}: {words}")
+
+
+async def settle(nodes):
+    """The leader and the epoch, once all are in step."""
+    for node in nodes.values():
+        await node.keep_writing()
+    status = (await ask(1, "status", VOTERS[1], "--json")).json
+    return status["leader"], status["epoch"]
+
+
+async def lose_the_leader(nodes):
+    leader, epoch = await settle(nodes)
+    other = leader % 3 + 1
+    with cut_off(leader):
+        began = time.monotonic()
+        while await nodes[other].propose(f"probe-{secrets.token_hex(4)} 0") >> 32 == epoch:
+            pass
+        print(f"leader cut off: the others wrote again after {time.monotonic() - began:.2f} s")
+        await fails(nodes[leader].entries(3 * TIMEOUT), zabfast.OutcomeUnknown, "no quorum")
+        await fails(nodes[leader].propose("refused 0", 0.5), zabfast.NotCommitted, "no quorum")
+        alone = (await ask(leader, "status", VOTERS[leader], "--json", exits=3)).json
+        print(f"  it says: {alone['problem']}")
+        assert (
+            "cannot reach"
+            in (await ask(other, "status", VOTERS[leader], "--timeout", 1, exits=1)).err
+        )
+        healthy = (await ask(other, "status", VOTERS[other], "--json")).json
+    began = time.monotonic()
+    await nodes[leader].entries()
+    print(f"  healed: it served again after {time.monotonic() - began:.2f} s")
+    assert await settle(nodes) == (healthy["leader"], healthy["epoch"])
+
+
+async def lose_a_follower(nodes):
+    before = leader, _ = await settle(nodes)
+    follower = leader % 3 + 1
+    with cut_off(follower):
+        await fails(nodes[follower].entries(3 * TIMEOUT), zabfast.OutcomeUnknown, "no quorum")
+        await nodes[leader].keep_writing()
+    assert await settle(nodes) == before
+    print("follower cut off, and back: no election")
+
+
+async def lose_one_link(nodes):
+    before = leader, _ = await settle(nodes)
+    follower = leader % 3 + 1
+    with cut_between(leader, follower):
+        await fails(nodes[follower].entries(3 * TIMEOUT), zabfast.OutcomeUnknown, "timed out")
+        await nodes[follower % 3 + 1].keep_writing()
+        stranded = (await ask(follower, "status", VOTERS[follower], "--json", exits=3)).json
+    assert await settle(nodes) == before
+    print(f"one link cut, and back: no election\n  the follower said: {stranded['problem']}")
+
+
+async def main():
+    async with AsyncExitStack() as cleanup, asyncio.timeout(600):
+        root = cleanup.enter_context(tempfile.TemporaryDirectory())
+        build_network(cleanup)
+        unguarded = Process.start(inside(1), id=1, data_dir=f"{root}/1", voters=VOTERS)
+        await fails(unguarded, zabfast.ConfigError, "secret")
+        nodes = {}
+        for id in IDS:
+            settings = {"id": id, "data_dir": f"{root}/{id}", "voters": VOTERS, "secret": SECRET}
+            nodes[id] = await Process.start(inside(id), **settings, call_timeout=600)
+            cleanup.push_async_callback(nodes[id].kill)
+        for node in nodes.values():
+            await node.start_writing()
+
+        for scene in (lose_the_leader, lose_a_follower, lose_one_link):
+            await scene(nodes)
+
+        acknowledged = [entry for node in nodes.values() for entry in await node.stop_writing()]
+        first, second, third = [await node.entries() for node in nodes.values()]
+        assert first == second == third
+        assert "refused 0" not in first
+        check_history(first, acknowledged)
+        print(f"all three hold the {len(acknowledged):,} acknowledged writes, and no call failed")
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
