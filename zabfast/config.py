@@ -13,7 +13,10 @@ from zabfast.errors import ConfigError
 
 @dataclass(frozen=True)
 class Tls:
-    """Mutual TLS from PEM files. Any certificate signed by `ca` is trusted as a peer."""
+    """Mutual TLS from PEM files. Any certificate signed by `ca` is trusted as a peer.
+
+    A node's certificate must also name the host that others dial it by.
+    """
 
     cert: str | os.PathLike[str]
     key: str | os.PathLike[str]

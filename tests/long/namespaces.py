@@ -1,6 +1,6 @@
 """A cluster in three network namespaces, cut by real partitions. Needs root and iproute2.
 
-    python tests/long/namespaces.py
+    PYTHONPATH=tests python tests/long/namespaces.py
 
 A fourth namespace holds the switch, so the machine's own network is never touched. A cut drops
 packets silently: no reset tells a node of it.
@@ -10,13 +10,9 @@ import asyncio
 import os
 import secrets
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack, contextmanager
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.member import Process, check_history
 from support.operations import command
@@ -132,6 +128,7 @@ async def lose_one_link(nodes):
         await fails(nodes[follower].entries(3 * TIMEOUT), zabfast.OutcomeUnknown, "timed out")
         await nodes[follower % 3 + 1].keep_writing()
         stranded = (await ask(follower, "status", VOTERS[follower], "--json", exits=3)).json
+    assert f"cut off from leader {leader}" in stranded["problem"]
     assert await settle(nodes) == before
     print(f"one link cut, and back: no election\n  the follower said: {stranded['problem']}")
 

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import os
@@ -128,7 +129,7 @@ async def test_mistakes_get_a_plain_message(cluster, tmp_path):
         err = (await command(*args.split(" "), exits=exits, cwd=tmp_path)).err
         assert message in err and "\x1b[2J" not in err
 
-    for mistake in [
+    mistakes = [
         (f"status {cluster.at[2]}", 1, "connection refused"),
         ("status nowhere", 1, "is not an address"),
         (f"status {at} --timeout 0", 2, "above 0"),
@@ -143,6 +144,17 @@ async def test_mistakes_get_a_plain_message(cluster, tmp_path):
         (f"dump {HOSTILE}", 1, "not a directory"),
         ("restore empty new --id 1 --voter 1", 2, "is not like"),
         ("restore empty new --id 2 --voter 1=h:1", 1, "not listed"),
-    ]:
-        await check(*mistake)
+    ]
+    await asyncio.gather(*(check(*mistake) for mistake in mistakes))
     assert sorted(each.name for each in tmp_path.iterdir()) == ["1", "empty"]
+
+
+async def test_dump_ends_quietly_when_its_reader_does(cluster):
+    await cluster.found(1)
+    await cluster[1].node.propose_many([b"a"] * 20_000)
+    await cluster[1].close()
+    unread, pipe = os.pipe()
+    os.close(unread)
+    process = await launch("dump", cluster.root / "1", stdout=pipe)
+    os.close(pipe)
+    assert (await process.communicate())[1] == b""

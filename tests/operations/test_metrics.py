@@ -65,3 +65,9 @@ async def test_a_scrape_from_another_thread_reads_the_node_on_its_loop(cluster):
     async with node:
         assert (await asyncio.to_thread(scrape, registry))["zabfast_voters"] == 1
     assert threads == [threading.current_thread()]
+
+
+def test_a_blocking_node_needs_no_loop(tmp_path):
+    with zabfast.BlockingNode(zabfast.Config(1, tmp_path, {1: "127.0.0.1:0"})) as node:
+        node.propose(b"a")
+        assert scrape(registry_for(node))["zabfast_position_counter applied"] == 1

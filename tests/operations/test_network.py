@@ -50,8 +50,9 @@ async def assert_shut_out(cluster, tmp_path, attempts, impostor_settings):
     await cluster[1].entries()
     before, at = cluster[1].node.status(), cluster.at[1]
     for options, env in attempts:
-        for args in [("status", at), ("members", "add", at, 4, "h:1"), ("backup", at, "b")]:
-            outcome = await command(*args, *options, env=env, cwd=tmp_path, exits=1)
+        asked = [("status", at), ("members", "add", at, 4, cluster.at[4]), ("backup", at, "b")]
+        runs = [command(*args, *options, env=env, cwd=tmp_path, exits=1) for args in asked]
+        for outcome in await asyncio.gather(*runs):
             assert not outcome.out and "cannot reach" in outcome.err
     assert not (tmp_path / "b").exists()
 
@@ -90,7 +91,7 @@ async def test_a_request_without_a_handshake_is_not_served(cluster):
     await cluster.found(1, secret="right")
     host, port = cluster.at[1].split(":")
     _, link = await asyncio.get_running_loop().create_connection(Link, host, int(port))
-    link.write(messages.encode(messages.Change(Action.ADD_OBSERVER, 2, "h:1", 1)))
+    link.write(messages.encode(messages.Change(Action.ADD_OBSERVER, 2, cluster.at[2], 1)))
     assert b"does not speak" in await link.receive()
     with pytest.raises(ConnectionError):
         await link.receive()
@@ -171,3 +172,19 @@ async def test_a_later_release_falls_back_to_the_highest_common_version(cluster,
     monkeypatch.setattr(handshake, "WIRE_VERSIONS", (newest + 1, newest + 1))
     with pytest.raises(zabfast.ProtocolError, match="upgrade the older side"):
         await Credentials(None, None).dial(cluster.at[1], Purpose.ADMIN)
+
+
+async def test_a_certificate_must_name_the_host_that_is_dialled(cluster, tmp_path):
+    tls = Authority(tmp_path / "ca").issue("elsewhere.test")
+    await cluster.found(1, tls=tls)
+    with pytest.raises(zabfast.ZabError, match="not valid for '127"):
+        await Client(cluster.at[1], Credentials(None, tls), 60).status()
+
+
+async def test_a_node_that_has_lost_only_the_leader_says_so(cluster):
+    await cluster.found(1, 2, 3)
+    await cluster[3].close()
+    await cluster[1].node.transfer_leadership(1)
+    cluster.at[1] = cluster.at[5]  # now neither finds the other
+    lost = await cluster.start(3, [1, 2, 3], listen=cluster.at[6])
+    await until(lambda: lost.node.status().problem.startswith("cut off from leader 1"))

@@ -114,5 +114,9 @@ def _problem(replica: "Replica") -> str | None:
     verdict = (
         "electing a leader" if reachable >= majority(len(voters)) and not causes else "no quorum"
     )
+    followed = {each.vote for each in peer.heard.values() if each.role is Role.FOLLOWING}
+    unseen = [id for id in others if id in followed and id not in peer.heard]
+    if unseen and reachable >= majority(len(voters)):
+        verdict = f"cut off from leader {unseen[0]}"
     detail = f" ({', '.join(causes)})" if causes else ""
     return f"{verdict}: {reachable} of {len(voters)} voters reachable{detail}"
