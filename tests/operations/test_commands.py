@@ -50,6 +50,16 @@ async def test_status_shows_the_cluster_and_exits_by_its_quorum(cluster):
     assert "no quorum" in timed_out.err
 
 
+async def test_members_change_and_the_leadership_moves(cluster):
+    await cluster.found(1)
+    await cluster.start(2, [1])
+    at, patient = cluster.at, "--timeout=60"
+    assert "Observers: [2]" in (await command("members", "add", at[1], 2, at[2], patient)).out
+    assert "Voters: [1, 2]" in (await command("members", "promote", at[1], 2, patient)).out
+    assert (await command("transfer", at[1], 2, patient, "--json")).json["leader"] == 2
+    assert "Voters: [1]" in (await command("members", "remove", at[2], 2, patient)).out
+
+
 async def test_watching_outlasts_a_restart(cluster):
     await cluster.found(1)
     process = await launch("status", cluster.at[1], "--watch", "--json")

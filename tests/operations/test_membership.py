@@ -2,9 +2,10 @@ import shutil
 
 import pytest
 from support.member import check_history
-from support.operations import command, until
+from support.operations import until
 
 import zabfast
+from zabfast._protocol.messages import Action
 
 
 async def test_every_voter_is_replaced_under_continuous_writes(cluster):
@@ -14,15 +15,17 @@ async def test_every_voter_is_replaced_under_continuous_writes(cluster):
         await cluster[id].start_writing()
 
     for old, new in [(3, 4), (1, 5), (2, 6)]:
-        await command("members", "add", cluster.at[old], new, cluster.at[new])
+        await cluster.client(old).change(Action.ADD_OBSERVER, new, cluster.at[new])
         await (await cluster.start(new, voters, process=True)).start_writing()
-        await command("members", "promote", cluster.at[new], new)
+        await cluster.client(new).change(Action.PROMOTE, new)
         if old == 1:
-            await command("transfer", cluster.at[new], old)  # so that a leader is removed too
+            await cluster.client(new).change(
+                Action.TRANSFER, old
+            )  # so that a leader is removed too
         acknowledged += await cluster[old].stop_writing()
-        removed = await command("members", "remove", cluster.at[old], old, "--json")
+        removed = await cluster.client(old).change(Action.REMOVE, old)
         voters = [id for id in voters if id != old] + [new]
-        assert removed.json["voters"] == {str(id): cluster.at[id] for id in voters}
+        assert removed.voters == cluster.addresses(voters)
         with pytest.raises(zabfast.Stopped, match="removed"):
             await cluster[old].wait_stopped()
         for id in voters:
@@ -116,14 +119,15 @@ async def test_unsafe_changes_are_refused_with_the_reason(cluster):
     await node.remove(5)
     before = node.status()
     for args, reason in [
-        (("members", "remove", at[1], 2), "would leave no quorum"),
-        (("members", "promote", at[1], 4), "is it running?"),
-        (("members", "promote", at[1], 9), "not a member"),
-        (("members", "add", at[1], 5, at[5]), "never used again"),
-        (("members", "add", at[1], 6, "0.0.0.0:7001"), "cannot reach a newcomer"),
-        (("transfer", at[1], 4), "not a voter"),
+        ((Action.REMOVE, 2), "would leave no quorum"),
+        ((Action.PROMOTE, 4), "is it running"),
+        ((Action.PROMOTE, 9), "not a member"),
+        ((Action.ADD_OBSERVER, 5, at[5]), "never used again"),
+        ((Action.ADD_OBSERVER, 6, "0.0.0.0:7001"), "cannot reach a newcomer"),
+        ((Action.TRANSFER, 4), "not a voter"),
     ]:
-        assert reason in (await command(*args, exits=1)).err
+        with pytest.raises(zabfast.ZabError, match=reason):
+            await cluster.client(1).change(*args)
     assert (node.status().voters, node.status().observers) == (before.voters, before.observers)
 
 

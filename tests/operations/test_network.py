@@ -36,8 +36,7 @@ def test_mutual_tls_carries_writes_snapshots_and_backups(tmp_path, run):
                 await until(lambda node=node: node.stats().snapshots_taken >= 2)
             assert await (await cluster.start(3, [1, 2, 3])).entries() == entries
             assert cluster[3].node.stats().snapshots_restored
-            client = Client(cluster.at[3], Credentials(None, tls), 60)
-            await client.backup(tmp_path / "backup", True, Meter())
+            await cluster.client(3).backup(tmp_path / "backup", True, Meter())
             assert (tmp_path / "backup").stat().st_size > sum(map(len, entries))
 
     run(scenario())
@@ -163,9 +162,7 @@ async def test_a_later_release_falls_back_to_the_highest_common_version(cluster,
     link, greeting = await Credentials(None, None).dial(cluster.at[1], Purpose.ADMIN)
     link.close("done")
     assert greeting.version == newest
-    await Client(cluster.at[1], Credentials(None, None), 60).change(
-        Action.ADD_OBSERVER, 2, cluster.at[2]
-    )
+    await cluster.client(1).change(Action.ADD_OBSERVER, 2, cluster.at[2])
     await (await cluster.start(2, [1])).propose("a 0")
     assert await cluster[1].entries() == ["a 0"]
 

@@ -12,6 +12,8 @@ from support.ensemble import free_ports
 from support.member import Member, Process
 
 import zabfast
+from zabfast._admin.client import Client
+from zabfast._net.handshake import Credentials
 
 COMMAND = [sys.executable, "-P", "-m", "zabfast"]
 
@@ -108,6 +110,11 @@ class Cluster(AsyncExitStack):
             await member.node.start()
         self._members[id] = member
         return member
+
+    def client(self, id):
+        """What the commands use, without the cost of starting one."""
+        settings = self._settings
+        return Client(self.at[id], Credentials(settings.get("secret"), settings.get("tls")), 60)
 
     async def leader(self, seen_by):
         return await until(lambda: self[seen_by].node.status().leader)
