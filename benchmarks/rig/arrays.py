@@ -69,22 +69,21 @@ def hinder(node: Node, seconds: float) -> None:
 
 
 async def bulk(
-    node: Node, count: int, size: int = 100, window: int = WINDOW, callers: int = CALLERS
+    node: Node, laps: int, size: int = 100, window: int = WINDOW, callers: int = CALLERS
 ) -> Done:
-    """`count` calls of `propose_many`, with `window` entries in flight."""
+    """`propose_many` with `window` entries in flight, which is what a lap writes."""
     rows = np.full((window // callers, size), ord("x"), np.uint8)
-    latencies = await closed_loop(partial(node.propose_many, rows), count, callers)
-    return Done(count * len(rows), latencies)
+    return await closed_loop(partial(node.propose_many, rows), laps, callers, len(rows))
 
 
-async def subscribe(node: Node, entries: int) -> float:
-    """The seconds that it takes to read the log's first `entries`."""
+async def subscribe(node: Node, entries: int) -> tuple[int, float]:
+    """Read the log from its start until `entries`. Gives the count read and the seconds taken."""
     reader, began = EachBatch(), time.monotonic()
     async for batch in node.subscribe():
         reader.apply_batch(batch)
         if reader.count >= entries:
             break
-    return time.monotonic() - began
+    return reader.count, time.monotonic() - began
 
 
 async def exhaust_counter(node: Node) -> None:

@@ -23,7 +23,8 @@ from rig.machines import Setup
 from rig.proxy import delaying
 from rig.replica import PATIENCE
 
-WARMUP_SECONDS = 0.5
+_WARMUP_SECONDS = 0.5
+_LEAST_LAPS = 3
 
 
 @dataclass
@@ -96,26 +97,26 @@ class Cluster:
         return tallies.pop()[0]
 
     def complete(
-        self, id: int, load: Callable[..., Any], count: int, counted: Collection[int] = ()
+        self, id: int, load: Callable[..., Any], laps: int, counted: Collection[int] = ()
     ) -> Figures:
-        """Make `count` calls on one replica. The clock runs until all have applied them."""
-        before, began = self.settle(counted), time.monotonic()
-        done: jobs.Done = self.run(id, load, count=count)
+        """Run a load on one replica. The clock stops once all (or all `counted`) applied it."""
+        before = self.settle(counted)
+        done: jobs.Done = self.run(id, load, laps=laps)
         applied = self.settle(counted) - before
-        seconds = time.monotonic() - began
+        seconds = time.monotonic() - done.began
         if self.setup.machine:
             require(applied == done.entries, f"{applied} entries applied of {done.entries}")
-        rate = (done.entries or count) / seconds
+        rate = (done.entries or done.calls) / seconds
         return {"per_s": rate, "elapsed_s": seconds, **percentiles(done.latencies)}
 
     def sustain(
         self, id: int, load: Callable[..., Any], seconds: float, counted: Collection[int] = ()
     ) -> Figures:
-        """`complete` for about `seconds`. The rounds that find the count are the warm-up."""
-        count = 16
-        while (took := self.complete(id, load, count, counted)["elapsed_s"]) < WARMUP_SECONDS:
-            count = round(count * min(8, 1.3 * WARMUP_SECONDS / took))
-        return self.complete(id, load, max(1, round(count * seconds / took)), counted)
+        """`complete` for about `seconds`. The rounds that find how many laps are the warm-up."""
+        laps = _LEAST_LAPS
+        while (took := self.complete(id, load, laps, counted)["elapsed_s"]) < _WARMUP_SECONDS:
+            laps = round(laps * min(8, 1.3 * _WARMUP_SECONDS / took))
+        return self.complete(id, load, max(_LEAST_LAPS, round(laps * seconds / took)), counted)
 
     def _config(self, id: int) -> zabfast.Config:
         members = [(id, f"127.0.0.1:{self._advertised[id - 1]}") for id in self.ids]

@@ -1,5 +1,6 @@
 """Measurements of the engine. Each starts a cluster of its own."""
 
+import math
 import os
 import statistics
 from collections.abc import Callable
@@ -15,8 +16,6 @@ from rig.machines import Setup
 BATCHES = Setup(arrays.EachBatch)
 LEADER, FOLLOWER = 0, 1  # places in `Cluster.roles()`
 DISTURBANCES = 3
-
-_ROWS = arrays.WINDOW // arrays.CALLERS
 
 
 def rate(bench: Bench, load: Callable[..., Any], on: int = LEADER, **options: Any) -> Figures:
@@ -53,7 +52,8 @@ def rate_with_laggard(bench: Bench, seconds_an_entry: float) -> Figures:
 
 
 def fill(cluster: Cluster, entries: int) -> None:
-    cluster.complete(cluster.roles()[LEADER], arrays.bulk, entries // _ROWS)
+    """Write at least that many entries."""
+    cluster.complete(cluster.roles()[LEADER], arrays.bulk, math.ceil(entries / arrays.WINDOW))
 
 
 def subscribe(bench: Bench, entries: int, cached: bool = True) -> Figures:
@@ -67,7 +67,8 @@ def subscribe(bench: Bench, entries: int, cached: bool = True) -> Figures:
             if path.is_file():
                 with open(path, "rb") as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return {"per_s": entries / cluster.run(reader, arrays.subscribe, entries=entries)}
+        count, seconds = cluster.run(reader, arrays.subscribe, entries=entries)
+        return {"per_s": count / seconds}
 
 
 def rejoin(bench: Bench, entries: int, missed: bool, **options: Any) -> Figures:
@@ -80,10 +81,11 @@ def rejoin(bench: Bench, entries: int, missed: bool, **options: Any) -> Figures:
         if not missed:
             cluster.kill(follower)
         seconds = cluster.start(follower)
-        require(cluster.settle() == entries, "entries are missing")
+        count = cluster.settle()
+        require(count >= entries, "entries are missing")
         restored = cluster.run(follower, jobs.stats).snapshots_restored
         require(not restored, "a snapshot stood in for the entries")
-        return {"per_s": entries / seconds}
+        return {"per_s": count / seconds}
 
 
 def large_snapshot(bench: Bench, megabytes: int) -> Figures:
@@ -92,8 +94,11 @@ def large_snapshot(bench: Bench, megabytes: int) -> Figures:
     with bench.scratch() as root, Cluster(root, setup) as cluster:
         leader, _, absent = cluster.roles()
         cluster.kill(absent)
-        fill(cluster, zabfast.Config.snapshot_bytes // len(jobs.ENTRY) + _ROWS)
-        latencies = cluster.run(leader, jobs.write_until_snapshot)
+        # Only the second snapshot is sure to drop the log that the absent follower needs.
+        least, latencies = zabfast.Config.snapshot_bytes, []
+        for count, interval in enumerate([least, max(least, megabytes * 10**6)], 1):
+            fill(cluster, interval // len(jobs.ENTRY) + 1)
+            latencies += cluster.run(leader, jobs.write_until_snapshots, count=count)
         require(latencies, "the snapshot was over before the first write")
         seconds = cluster.start(absent)
         cluster.settle()

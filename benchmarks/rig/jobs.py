@@ -22,6 +22,10 @@ Node = zabfast.Node[Any]
 
 
 class Done(NamedTuple):
+    """What a load gives back. A load is a function of the node and of a number of laps."""
+
+    began: float
+    calls: int
     entries: int
     latencies: list[float]
 
@@ -41,50 +45,57 @@ async def tally(node: Any) -> tuple[int, int]:
     return (machine.count, machine.total) if machine else (zxid, 0)
 
 
-async def closed_loop(call: Callable[[], Awaitable[Any]], count: int, tasks: int) -> list[float]:
-    """Make `count` calls from `tasks` tasks, each awaiting one at a time. Gives latencies."""
-    turns, latencies = repeat(None, count), []
+async def closed_loop(
+    call: Callable[[], Awaitable[Any]], laps: int, tasks: int, entries: int = 1
+) -> Done:
+    """Each task awaits one call at a time, `laps` times on average. A call writes `entries`."""
+    turns, latencies = repeat(None, laps * tasks), []
+    start = asyncio.get_running_loop().create_future()
 
     async def timed() -> None:
+        await start
         for _ in turns:
             began = monotonic()
             await call()
             latencies.append(monotonic() - began)
 
     async def untimed() -> None:
+        await start
         for _ in turns:
             await call()
 
     step = SAMPLING if tasks >= SAMPLING else 1
-    await asyncio.gather(*(untimed() if task % step else timed() for task in range(tasks)))
-    return latencies
+    everyone = asyncio.gather(*(untimed() if task % step else timed() for task in range(tasks)))
+    await asyncio.sleep(0)  # making the tasks is not part of the work
+    start.set_result(monotonic())
+    await everyone
+    return Done(start.result(), laps * tasks, laps * tasks * entries, latencies)
 
 
-async def propose(node: Node, count: int, tasks: int = 1000, size: int = len(ENTRY)) -> Done:
-    return Done(count, await closed_loop(partial(node.propose, b"x" * size), count, tasks))
+async def propose(node: Node, laps: int, tasks: int = 1000, size: int = len(ENTRY)) -> Done:
+    return await closed_loop(partial(node.propose, b"x" * size), laps, tasks)
 
 
-async def propose_lists(node: Node, count: int, sizes: list[int], tasks: int) -> Done:
+async def propose_lists(node: Node, laps: int, sizes: list[int], tasks: int) -> Done:
     entries = [b"x" * size for size in sizes]
-    latencies = await closed_loop(partial(node.propose_many, entries), count, tasks)
-    return Done(count * len(entries), latencies)
+    return await closed_loop(partial(node.propose_many, entries), laps, tasks, len(entries))
 
 
-async def call(node: Node, count: int, tasks: int = 1000) -> Done:
-    return Done(count, await closed_loop(partial(node.call, Typed.add, ENTRY), count, tasks))
+async def call(node: Node, laps: int, tasks: int = 1000) -> Done:
+    return await closed_loop(partial(node.call, Typed.add, ENTRY), laps, tasks)
 
 
-async def read(node: Node, count: int, tasks: int = 1000) -> Done:
-    return Done(0, await closed_loop(partial(node.read, Typed.size), count, tasks))
+async def read(node: Node, laps: int, tasks: int = 1000) -> Done:
+    return await closed_loop(partial(node.read, Typed.size), laps, tasks, entries=0)
 
 
-async def sync(node: Node, count: int, tasks: int = 1000) -> Done:
-    return Done(0, await closed_loop(node.sync, count, tasks))
+async def sync(node: Node, laps: int, tasks: int = 1000) -> Done:
+    return await closed_loop(node.sync, laps, tasks, entries=0)
 
 
-def submit(node: Any, count: int, window: int = 1000) -> Done:
-    """One thread keeps `window` futures of a `BlockingNode` in flight, and reads every result."""
-    pending, latencies = deque(), []
+def submit(node: zabfast.BlockingNode[Any], laps: int, window: int = 1000) -> Done:
+    """One thread keeps `window` futures in flight, and reads every result."""
+    pending, latencies, count = deque(), [], laps * window
     step = SAMPLING if window >= SAMPLING else 1
 
     def finish() -> None:
@@ -93,6 +104,7 @@ def submit(node: Any, count: int, window: int = 1000) -> Done:
         if began:
             latencies.append(monotonic() - began)
 
+    start = monotonic()
     for index in range(count):
         if index >= window:
             finish()
@@ -100,7 +112,7 @@ def submit(node: Any, count: int, window: int = 1000) -> Done:
         pending.append((node.submit(ENTRY), began))
     while pending:
         finish()
-    return Done(count, latencies)
+    return Done(start, count, count, latencies)
 
 
 async def pause(node: Node, disturb: Callable[[Node], Awaitable[object]]) -> float:
@@ -136,10 +148,10 @@ async def transfer(node: Node, to: int) -> None:
     await node.transfer_leadership(to)
 
 
-async def write_until_snapshot(node: Node) -> list[float]:
-    """The latencies of one write at a time, until this node has finished a snapshot."""
+async def write_until_snapshots(node: Node, count: int) -> list[float]:
+    """Latencies of one write at a time, until this node has finished `count` snapshots."""
     latencies = []
     async with asyncio.timeout(PATIENCE):
-        while not node.stats().snapshots_taken:
+        while node.stats().snapshots_taken < count:
             latencies += (await propose(node, 10, tasks=1)).latencies
     return latencies
