@@ -21,7 +21,7 @@ async def test_every_voter_is_replaced_under_continuous_writes(cluster):
         if old == 1:
             await cluster.client(new).change(
                 Action.TRANSFER, old
-            )  # so that a leader is removed too
+            )  # to remove a leader too
         acknowledged += await cluster[old].stop_writing()
         removed = await cluster.client(old).change(Action.REMOVE, old)
         voters = [id for id in voters if id != old] + [new]
