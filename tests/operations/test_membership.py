@@ -19,9 +19,7 @@ async def test_every_voter_is_replaced_under_continuous_writes(cluster):
         await (await cluster.start(new, voters, process=True)).start_writing()
         await cluster.client(new).change(Action.PROMOTE, new)
         if old == 1:
-            await cluster.client(new).change(
-                Action.TRANSFER, old
-            )  # to remove a leader too
+            await cluster.client(new).change(Action.TRANSFER, old)  # to remove a leader too
         acknowledged += await cluster[old].stop_writing()
         removed = await cluster.client(old).change(Action.REMOVE, old)
         voters = [id for id in voters if id != old] + [new]
