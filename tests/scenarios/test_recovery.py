@@ -279,3 +279,11 @@ async def test_a_leader_that_dies_in_mid_change_leaves_one_membership(c):
     c.before(Leader, "_recount", lambda me: me.peer.id == 1 and c.cut_power(1))
     await c[2].promote(4)
     assert sorted(c[2].status().voters) == [1, 2, 3, 4]
+
+
+@scenario
+async def test_disks_that_are_slower_than_the_timeout_allows_still_elect(c):
+    for id in (2, 3):
+        c.process(id)._disk_delay = lambda: 0.7
+    crash(c, 1)
+    await c.write(2, timeout=30)

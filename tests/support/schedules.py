@@ -41,6 +41,14 @@ def crash(c, *ids):
         c.kill(id)
 
 
+async def grow(c, *ids):
+    """Make voters of newcomers, through node 1."""
+    for id in ids:
+        await c[1].add_observer(id, await c.add(id))
+        await c[1].promote(id)
+        await c[id].sync()
+
+
 async def log_alone(c, leader):
     """Have the leader log an entry that nobody else sees, and die. Gives the entry."""
     c.partition([leader])

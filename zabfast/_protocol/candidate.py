@@ -11,6 +11,8 @@ from zabfast.errors import ProtocolError
 if TYPE_CHECKING:
     from zabfast._protocol.peer import Peer
 
+_MAX_PATIENCE = 16 * TICKS_PER_TIMEOUT
+
 
 class Candidate(Conduct):
     """Takes each learner through the handshake, before establishment and after it.
@@ -65,7 +67,9 @@ class Candidate(Conduct):
 
     def on_tick(self) -> None:
         self._quiet_ticks += 1
-        if not self.serving and self._quiet_ticks > TICKS_PER_TIMEOUT:
+        if not self.serving and self._quiet_ticks > self.peer.patience:
+            # Disks that are slow, and not stalled, would otherwise fail every candidate alike.
+            self.peer.patience = min(2 * self.peer.patience, _MAX_PATIENCE)
             self.peer.look("establishing the epoch made no progress")
 
     def on_message(self, sender: int, message: m.Message) -> None:

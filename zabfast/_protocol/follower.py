@@ -116,7 +116,8 @@ class Follower(Conduct):
         self.peer.announce()
 
     def _adopt_cluster(self, info: m.LeaderInfo) -> None:
-        if self.store.state.cluster not in (0, info.cluster):
+        state = self.store.state
+        if state.cluster != info.cluster and state.current_epoch:
             self.store.save(current_epoch=0, trusted=False)  # they meant something elsewhere
         self.store.adopt_cluster(info.cluster, info.founders)
 
@@ -167,7 +168,8 @@ class Follower(Conduct):
 
     def _trust_as_observer(self) -> None:
         """The barrier proved this leader current, and in its log we have never had a vote."""
-        if self.peer.id in self.store.tail.membership.observers:
+        # Not "in observers": the entry that admits us may still be uncommitted.
+        if self.peer.id not in self.store.tail.membership.voters:
             self.store.save(trusted=True)
             self.peer.announce()
 

@@ -51,6 +51,8 @@ class Leader(Candidate):
         if learner and learner.synced and self.serving:
             if frame.origin != sender or frame.kind == MEMBERSHIP:
                 raise ProtocolError("it forwarded a frame that is not its own")
+            if sender in self.store.tail.membership.retired:
+                return  # its sequence number is forgotten, so a repeat would pass for new
             self._propose_once(frame)
             learner.awaited = self.store.tail.zxid
 
@@ -221,6 +223,7 @@ class Leader(Candidate):
         """A quorum holds our whole log under our epoch, which commits all of it."""
         self.serving = True
         self.peer.committed = self.inherited
+        self._reconfigurer.start()
         self._recount()
         for learner in self.learners.values():
             if learner.synced:

@@ -23,7 +23,7 @@ class Mandate(enum.Enum):
         voters = candidate.membership.voters
         counted = [each for id, each in backers.items() if id in voters]
         if self is Mandate.UNANIMOUS:
-            return len(counted) == len(voters)
+            return sum(not _names_newer_voters(each, candidate) for each in counted) == len(voters)
         if self is Mandate.MAJORITY:
             counted = [each for each in counted if each.trusted]
         else:
@@ -36,9 +36,18 @@ def agree_to_found(one: Notification, other: Notification) -> bool:
     return not other.joining and one.membership.voters.keys() == other.membership.voters.keys()
 
 
+def _names_newer_voters(backer: Notification, candidate: Notification) -> bool:
+    """A wiped node's config is the only sign left that the candidate missed a promotion."""
+    known = candidate.membership
+    unknown = backer.membership.voters.keys() - known.voters.keys() - set(known.retired)
+    return bool(unknown) and not backer.logged
+
+
 def mandates_open_to(me: Notification, heard: Mapping[int, Notification]) -> list[Mandate]:
     if me.damaged:
         return []  # what is left of its history must never become the cluster's
+    if me.cluster and not me.current_epoch and not me.trusted:
+        return []  # its first sync was cut short, so its voters may be those of long ago
     if me.blank:
         founding = not me.joining and all(each.blank for each in heard.values())
         return [Mandate.FOUNDING] if founding else []

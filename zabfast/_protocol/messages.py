@@ -41,7 +41,7 @@ class Notification(Message, tag=0, frozen=True):
     applied: Natural
     trusted: bool
     damaged: bool
-    joining: bool
+    joining: bool  # it will not help to found a cluster, since it knows of one
     membership: Membership
     drained: bool = False  # LOOKING, with all that it advertises durable
     successor: Id | None = None  # LOOKING, having handed over to this node

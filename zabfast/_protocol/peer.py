@@ -4,7 +4,7 @@ import logging
 
 import msgspec
 
-from zabfast._protocol.conduct import Conduct
+from zabfast._protocol.conduct import TICKS_PER_TIMEOUT, Conduct
 from zabfast._protocol.election import Election
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.leader import Leader
@@ -22,6 +22,7 @@ class Peer:
         self.id, self.store, self.driver = id, store, driver
         self.committed = committed
         self.elections = 0
+        self.patience = TICKS_PER_TIMEOUT  # how long a candidacy of ours may go without progress
         self.heard: dict[int, Notification] = {}  # the latest on each live link
         self.strangers: set[int] = set()  # linked, but of another cluster
         self.promises: dict[int, int] = {}  # each node's highest acceptedEpoch since we started
@@ -77,6 +78,8 @@ class Peer:
             reason,
         )
         self.elections += 1
+        if self.conduct.serving:
+            self.patience = TICKS_PER_TIMEOUT
         self.conduct.stop()
         self.conduct = Election(self, successor)
         self.announce()  # ends our sessions, even if the next role follows at once
@@ -103,7 +106,7 @@ class Peer:
             self.store.applied.zxid,
             state.trusted,
             state.damaged,
-            self._joining,
+            self._joining or any(each.has_entries for each in self.heard.values()),
             tail.membership,
             **self.conduct.claims(),
         )
@@ -118,11 +121,22 @@ class Peer:
     def _hear(self, sender: int, news: Notification) -> None:
         cluster = self.store.state.cluster
         self.strangers.discard(sender)
-        if cluster and news.cluster not in (0, cluster) and self.notification().has_entries:
-            if news.has_entries or news.role is Role.LEADING:
+        if cluster and news.cluster not in (0, cluster):
+            me = self.notification()
+            if me.has_entries and (news.has_entries or news.role is Role.LEADING):
                 self.strangers.add(sender)
                 self.heard.pop(sender, None)
                 return
-            news = msgspec.structs.replace(news, current_epoch=0, trusted=False)
+            news = _discount_foreign(news, me)
         self.heard[sender] = news
         self.promises[sender] = max(self.promises.get(sender, 0), news.accepted_epoch)
+
+
+def _discount_foreign(news: Notification, me: Notification) -> Notification:
+    """Between two clusters, entries outrank any epoch, and trust earned in one does not carry."""
+    epoch = news.current_epoch
+    if me.has_entries:
+        epoch = 0
+    elif news.logged:
+        epoch = max(epoch, me.current_epoch)
+    return msgspec.structs.replace(news, current_epoch=epoch, trusted=news.trusted and news.blank)

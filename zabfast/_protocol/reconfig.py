@@ -15,6 +15,8 @@ from zabfast._protocol.messages import Action, Change, Changed
 if TYPE_CHECKING:
     from zabfast._protocol.leader import Leader
 
+_LEAST_REIGN_SECONDS = 0.1
+
 
 class _Refusal(Exception):
     pass
@@ -36,6 +38,12 @@ class Reconfigurer:
     def __init__(self, leader: "Leader") -> None:
         self._leader = leader
         self.requests: dict[int, _Request] = {}  # at most one an origin
+        self._may_hand_over = False
+
+    def start(self) -> None:
+        """A new leader first hears everyone, or rival requests would pass the lead to and fro."""
+        leader = self._leader
+        leader.driver.call_later(_LEAST_REIGN_SECONDS, leader.if_current(self._allow_hand_over))
 
     def request(self, origin: int, change: Change) -> None:
         self.requests[origin] = _Request(change)
@@ -74,7 +82,7 @@ class Reconfigurer:
                 raise _Refusal(f"node {change.id} is not a voter")
             if change.id != me:
                 self._require_in_step(change.id)
-                leader.hand_over(change.id)
+                self._hand_over(change.id)
             return change.id == me
 
         wanted = _after(current, change)
@@ -90,8 +98,16 @@ class Reconfigurer:
         if me in wanted.voters:
             leader.propose_membership(wanted)
         else:
-            leader.hand_over(max(live, key=lambda id: leader.learners[id].acked))
+            self._hand_over(max(live, key=lambda id: leader.learners[id].acked))
         return False
+
+    def _allow_hand_over(self) -> None:
+        self._may_hand_over = True
+        self.review()
+
+    def _hand_over(self, heir: int) -> None:
+        if self._may_hand_over:
+            self._leader.hand_over(heir)
 
     def _require_in_step(self, id: int) -> None:
         if not self._leader.counts(id):
