@@ -308,9 +308,22 @@ class Nemesis:
     def stall_disk(self, id):
         self.cluster.disk(id).stalled_until = self.cluster.now + self.random.choice((0.1, 0.5, 3))
 
-    def wipe(self, id):
-        if self.may_lose_disk(id):
-            self.cluster.wipe(id)
+    async def wipe(self, id):
+        """The voter that wins ties also syncs unseen by another, and so stands while untrusted."""
+        cluster = self.cluster
+        if not self.may_lose_disk(id):
+            return
+        cluster.wipe(id)
+        others = [each for each in cluster.voters if each != id]
+        leader = await self.await_leader(0.3) if id == cluster.voters[-1] else None
+        if leader in others and len(others) > 1:
+            cluster.block(id, min(set(others) - {leader}))
+            await self.start(id)
+            await asyncio.sleep(0.5)
+            self.cut_all_power(id)
+            cluster.heal()
+            for each in cluster.members:
+                await self.start(each)
 
     def flip_bit(self, id):
         """After a clean close: rot in the last write before a crash passes for a torn write."""
