@@ -33,7 +33,16 @@ FLAGS = {
     "createContainer": (4,),
     "createTTL": (5, 6),
 }
-NULLABLE = {*FLAGS, "delete", "setData", "getData", "getChildren", "getChildren2", "getACL", "sync"}
+NULLABLE = {
+    "create",
+    "delete",
+    "setData",
+    "getData",
+    "getChildren",
+    "getChildren2",
+    "getACL",
+    "sync",
+}
 ONE_SHOT, PERSISTENT, RECURSIVE = None, 0, 1
 NO_NODE, NO_AUTH = -101, -102
 
