@@ -18,7 +18,6 @@ from zabfast._protocol.messages import Notification
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotWriter
 
-
 # Each edit is (class, method, correct code, wrong code).
 BUGS = {
     "ack before fsync": [

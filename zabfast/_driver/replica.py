@@ -171,6 +171,7 @@ class Replica:
             )
         self._schedule_tick()
         self.peer.on_tick()
+        self.store.on_tick()
         self.barriers.forget_abandoned()
         self.progress.notify()  # expired calls make room too
         self.mesh.close_silent(TICKS_PER_TIMEOUT)

@@ -42,9 +42,9 @@ cdef class Intake:
 
     def propose(self, data, timeout=None):
         cdef bytes entry = as_bytes(data)
-        timeout = self.admit(len(entry), 1, timeout)
+        future = self.admit(len(entry), 1, timeout)
         self.draft.add(entry, len(entry), 1)
-        return self.enrol(len(entry), None, timeout)
+        return self.enrol(future, len(entry), None, timeout)
 
     def propose_many(self, entries, timeout=None):
         if isinstance(entries, (bytes, bytearray, memoryview, str)):
@@ -56,10 +56,10 @@ cdef class Intake:
         cdef size_t size = 0
         for entry in items:
             size += len(entry)
-        timeout = self.admit(size, len(items), timeout)
+        future = self.admit(size, len(items), timeout)
         for entry in items:
             self.draft.add(entry, len(entry), 1)
-        return self.enrol(size + 4 * len(items), len(items), timeout)
+        return self.enrol(future, size + 4 * len(items), len(items), timeout)
 
     def take(self):
         """The draft, its calls and their share of `held`. Later calls start a new draft."""
@@ -87,17 +87,17 @@ cdef class Intake:
         if array.dtype.hasobject:
             raise TypeError("an array of Python objects has no bytes to replicate")
         cdef size_t count = len(array), size = array.nbytes
-        timeout = self.admit(size, count, timeout)
+        future = self.admit(size, count, timeout)
         if count:
             PyObject_GetBuffer(numpy.ascontiguousarray(array), &rows, PyBUF_SIMPLE)
             try:
                 self.draft.add(<char*>rows.buf, size // count, count)
             finally:
                 PyBuffer_Release(&rows)
-        return self.enrol(size, count, timeout)
+        return self.enrol(future, size, count, timeout)
 
     cdef inline admit(self, size_t size, size_t count, timeout):
-        """Refuse the call, or make room for it in the draft and return its timeout."""
+        """Refuse the call, or make room for it in the draft and return its future."""
         if self.held >= self.limit:
             raise self.refusal()
         if <size_t>PyThread_get_thread_ident() != self.thread:
@@ -106,20 +106,18 @@ cdef class Intake:
             raise NotCommitted(f"{size:,} bytes is over the limit of 16 MiB for one call")
         if count > MAX_COUNT:
             raise NotCommitted(f"{count:,} entries is over the limit of {MAX_COUNT:,} for one call")
-        if timeout is None:
-            timeout = self.timeout
-        elif not <double>timeout >= 0:
+        if timeout is not None and not <double>timeout >= 0:
             raise ValueError(f"timeout must be a number of seconds, not {timeout}")
         if self.cost and self.draft.payload + size + self.draft.count + count > FRAME_BYTES:
             self.seal()
-        return timeout
+        # Made before the entries are copied: it can run Python code, and so be interrupted.
+        return Future(loop=self.loop)
 
-    cdef inline enrol(self, size_t size, count, timeout):
-        future = Future(loop=self.loop)
+    cdef inline enrol(self, future, size_t size, count, timeout):
         if count is not None and count == 0:
             future.set_result(range(0))
             return future
-        self.calls.add(future, count, timeout)
+        self.calls.add(future, count, self.timeout if timeout is None else timeout)
         self.cost += size + CALL_OVERHEAD
         self.held += size + CALL_OVERHEAD
         if len(self.calls.futures) >= self.crowd or self.draft.payload >= FRAME_BYTES:

@@ -26,6 +26,7 @@ class Contents:
     committed: int = 0
     snapshot_size: int = 0
     segments: list[Segment] = field(default_factory=list)
+    spares: list[str] = field(default_factory=list)
 
 
 def recover(directory: Directory, node: int, configured: Membership) -> Contents:
@@ -33,7 +34,7 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
     directory.sync()  # a killed process may have left its renames in the cache
     known = State(node=node)
     try:
-        if holds_data(directory):
+        if intact := holds_data(directory):
             known = state.read_state(directory)
         if known.node != node:
             raise ConfigError(
@@ -42,14 +43,16 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
             )
         contents = examine(directory, known, configured)
     except DataDamaged as error:
-        if configured.voters.keys() == {node}:
+        if set(known.voters or configured.voters) == {node}:
             raise DataDamaged(
-                f"{error}. The config names no other voter to recover from: list the others,"
-                " if the cluster has grown, or else restore a backup"
+                f"{error}. No other voter is known to recover from: restore a backup"
             ) from None
         log.error("node %d: %s. Setting its files aside, to recover from its peers", node, error)
-        contents = examine(directory, _set_aside(directory, known), configured)
-    state.create_state(directory, contents.state)
+        contents, intact = examine(directory, _set_aside(directory, known), configured), False
+    # Make durable what was read, which a failed sync may have left only in the cache. Only then
+    # may the files that it does not name go. In place, where possible, as the disk may be full.
+    (state.update_state if intact else state.create_state)(directory, contents.state)
+    _sweep(directory, contents)
     return contents
 
 
@@ -85,6 +88,21 @@ def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Ite
         yield from each.scan(following.base, newest=False)
     if segments:
         yield from segments[-1].scan(known.logged, newest=True)
+
+
+def _sweep(directory: Directory, contents: Contents) -> None:
+    """Remove the files that a crash left unnamed by the state, but keep old segments as spares."""
+    known = contents.state
+    for name in directory.names():
+        if match := segment.NAME_PATTERN.fullmatch(name):
+            if int(match[1]) > known.newest_segment:
+                directory.remove(name)
+            elif int(match[1]) < known.oldest_segment:
+                contents.spares.append(name)
+        elif name == state.NEW_NAME or (
+            snapshot.NAME_PATTERN.fullmatch(name) and name != known.snapshot
+        ):
+            directory.remove(name)
 
 
 def _check_state_is_latest(directory: Directory, known: State) -> None:

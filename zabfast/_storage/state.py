@@ -6,12 +6,13 @@ one after the other, so that neither a torn write nor rot in one of them loses a
 
 from contextlib import closing
 
-from zabfast._ledger import Membership
+from zabfast._ledger import Id, Membership
 from zabfast._storage.blocks import Versioned, open_required, read_header, write_header
 from zabfast._storage.files import Directory
 from zabfast.errors import DataDamaged
 
 NAME = "state"
+NEW_NAME = "state.new"
 _COPY_BYTES = 1 << 15
 
 
@@ -30,6 +31,8 @@ class State(Versioned, frozen=True, kw_only=True):
     newest_segment: int = 0
     logged: int = 0
     """The log was durable at least this far."""
+    voters: tuple[Id, ...] = ()
+    """A copy of the log's, to tell whether a damaged log can be recovered from a peer."""
 
 
 def read_state(directory: Directory) -> State:
@@ -42,12 +45,12 @@ def read_state(directory: Directory) -> State:
 
 def create_state(directory: Directory, state: State) -> None:
     """Put a new file in place atomically, whatever condition an old one is in."""
-    with closing(directory.open(f"{NAME}.new", create=True)) as file:
+    with closing(directory.open(NEW_NAME, create=True)) as file:
         file.write(0, bytes(2 * _COPY_BYTES))
         for offset in (0, _COPY_BYTES):
             write_header(file, offset, state)
         file.sync()
-    directory.rename(f"{NAME}.new", NAME)
+    directory.rename(NEW_NAME, NAME)
     directory.sync()
 
 

@@ -16,7 +16,6 @@ from zabfast._ledger import Ledger, Membership
 from zabfast._native.frame import Frame
 from zabfast._native.ring import Ring
 from zabfast._native.worker import Worker
-from zabfast._storage import segment, snapshot
 from zabfast._storage.files import Directory
 from zabfast._storage.recovery import Contents
 from zabfast._storage.segment import Segment
@@ -53,13 +52,14 @@ class Store:
         self._segments = contents.segments
         self._spares: list[str] = []  # overwriting old blocks is much faster than appending
         self._ring = Ring(contents.tail.zxid)
+        self._tail_at_tick = 0
         self.state = contents.state
         self.tail = contents.tail
         self.applied = contents.start  # whoever applies frames records them here
         self.snapshot_zxid = contents.start.zxid
         self.pins: set[Pin] = set()
         journal.durable = self.tail.zxid
-        self._sweep()
+        self._recycle(contents.spares, [])
         self._start_segment()  # a fresh salt, so that what follows a torn tail stays dead
 
     @property
@@ -163,9 +163,15 @@ class Store:
             self._write_state()
         self._recycle([each.name for each in dropped], [replaced] if replaced else [])
 
-    def seal(self, then: Callable[[], None]) -> None:
+    def seal(self, then: Callable[[], None] | None = None) -> None:
         """Record where the log ends, so that damage to its last write cannot pass for a tear."""
         self._write_state(then)
+
+    def on_tick(self) -> None:
+        """Seal the log once it has stood still for a tick."""
+        if self.state.logged != self.tail.zxid == self._tail_at_tick and self.idle:
+            self.seal()
+        self._tail_at_tick = self.tail.zxid
 
     def _compact(self) -> list[Segment]:
         """Keep a segment's worth before the snapshot for those slightly behind, more if pinned."""
@@ -197,7 +203,11 @@ class Store:
 
     def _write_state(self, then: Callable[[], None] | None = None, **changes: Any) -> None:
         self.state = msgspec.structs.replace(
-            self.state, oldest_segment=self._segments[0].number, logged=self.tail.zxid, **changes
+            self.state,
+            oldest_segment=self._segments[0].number,
+            logged=self.tail.zxid,
+            voters=tuple(self.tail.membership.voters),
+            **changes,
         )
         self._journal.run(partial(update_state, self._directory, self.state), then)
 
@@ -211,16 +221,3 @@ class Store:
                 self._directory.remove(name)
 
         self._journal.run(None, partial(self._bulk.run, remove))
-
-    def _sweep(self) -> None:
-        """Deal with the files that the state does not name."""
-        spares = []
-        for name in self._directory.names():
-            if match := segment.NAME_PATTERN.fullmatch(name):
-                if int(match[1]) > self.state.newest_segment:
-                    self._directory.remove(name)
-                elif int(match[1]) < self.state.oldest_segment:
-                    spares.append(name)
-            elif snapshot.NAME_PATTERN.fullmatch(name) and name != self.state.snapshot:
-                self._directory.remove(name)
-        self._recycle(spares, [])
