@@ -287,3 +287,17 @@ async def test_disks_that_are_slower_than_the_timeout_allows_still_elect(c):
         c.process(id)._disk_delay = lambda: 0.7
     crash(c, 1)
     await c.write(2, timeout=30)
+
+
+@scenario(voters=5, seeds=6)
+async def test_votes_that_cross_on_the_wire_do_not_keep_an_election_going(c):
+    """With a bare majority, each candidate that gives up makes backers waver under the next."""
+    crash(c, 4, 5)
+    c.network.max_delay = 0.0002
+    for _ in range(5):
+        for id in (1, 2, 3):
+            c.cut_power(id)
+        for id in (1, 2, 3):
+            await c.start(id)
+        await c[1].sync()
+        assert sum(c[id].stats().elections for id in (1, 2, 3)) < 20

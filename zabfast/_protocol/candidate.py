@@ -177,7 +177,15 @@ class Candidate(Conduct):
     def _is_backed(self) -> bool:
         if self.serving:
             return self._is_quorum(Mandate.MAJORITY, list(self.learners))
-        backers = [id for id, each in self.peer.heard.items() if each.vote == self.peer.id]
+        # One that is looking will follow when it hears that we lead. To give up on a vote that
+        # crossed that news would make others waver in turn, under the next candidate.
+        history = self.peer.notification().history
+        backers = [
+            id
+            for id, each in self.peer.heard.items()
+            if each.vote == self.peer.id
+            or (each.role is m.Role.LOOKING and each.history <= history)
+        ]
         return self._is_quorum(self._mandate, backers)
 
     def _drop(self, id: int) -> None:
