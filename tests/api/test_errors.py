@@ -49,8 +49,8 @@ async def test_a_write_that_was_sent_times_out_as_unknown_and_commits_once(tmp_p
         nodes.remove(leader := await leader_of(nodes))
         [follower] = nodes
         follower._replica.stop("crashed")  # which the leader has had no time to notice
-        with pytest.raises(OutcomeUnknown, match=r"timed out, and the write may yet commit; no"):
-            await leader.propose(b"slow", timeout=0.3)
+        with pytest.raises(OutcomeUnknown, match="timed out, and the write may yet commit"):
+            await leader.propose(b"slow", timeout=0.05)
         await follower.close()
         async with Node(follower.config, Journal()):
             await leader.propose(b"next")

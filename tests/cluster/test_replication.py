@@ -85,6 +85,7 @@ async def test_killing_every_node_at_once_loses_no_acknowledged_write(tmp_path, 
 async def test_a_read_waits_for_recovery_and_never_shows_an_earlier_state(tmp_path):
     async with Cluster(tmp_path) as cluster:
         await cluster.start()
+        await cluster.leader()
         await cluster.load(1)
         await cluster.progress()
         await cluster.kill()
@@ -145,7 +146,7 @@ async def is_cut_off(cluster, id):
 
 
 async def test_an_observer_follows_and_writes_but_never_counts(tmp_path):
-    async with Cluster(tmp_path, voters=3, observers=2) as cluster:
+    async with Cluster(tmp_path, voters=3, observers=2, timeout=5) as cluster:
         await cluster.start()
         await cluster.load(4)
         await cluster.progress()
@@ -171,6 +172,7 @@ async def test_an_observer_follows_and_writes_but_never_counts(tmp_path):
 async def test_a_wiped_voter_resynchronises_before_its_vote_counts(tmp_path):
     async with Cluster(tmp_path) as cluster:
         await cluster.start()
+        await cluster.leader()
         await cluster.load(3)
         await cluster.progress()
         await cluster.kill(1)

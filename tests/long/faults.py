@@ -96,7 +96,7 @@ def _is_excused(error, timeout):
 
 class Nemesis:
     FAULTS = (
-        *("kill", "kill_all", "pause"),
+        *("kill", "kill_all", "pause", "depose"),
         *("isolate", "split", "cut_one_way", "cut_one_link", "reset"),
         *("transfer", "change_members"),
     )
@@ -130,6 +130,15 @@ class Nemesis:
     async def pause(self):
         if member := self._cluster.running.get(self._victim()):
             member.pause()
+
+    async def depose(self):
+        """The leader sleeps through its replacement, and wakes cut off from the news."""
+        if member := self._cluster.running.get(self._leader):
+            member.pause()
+            self._cluster.network.split({self._leader}, self._members())
+            await asyncio.sleep(3 * TIMEOUT)
+            member.resume()
+            await asyncio.sleep(TIMEOUT / 3)
 
     async def isolate(self):
         self._cluster.network.split({self._victim()}, self._members())

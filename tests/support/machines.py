@@ -40,14 +40,15 @@ class Streams(zabfast.StateMachine):
         return self.counts, self.digest
 
     def snapshot(self):
-        return itertools.chain([pickle.dumps(self.state())], self._ballast())
+        header = pickle.dumps((*self.state(), self.ballast))
+        return itertools.chain([header], self._ballast(self.ballast))
 
     def restore(self, source):
-        self.counts, self.digest = pickle.load(source)
-        assert sum(map(len, iter(lambda: source.read(1 << 20), b""))) == self.ballast << 20
+        self.counts, self.digest, ballast = pickle.load(source)
+        assert sum(map(len, iter(lambda: source.read(1 << 20), b""))) == ballast << 20
 
-    def _ballast(self):
-        for _ in range(self.ballast):
+    def _ballast(self, size):
+        for _ in range(size):
             time.sleep(self.snapshot_delay)
             yield bytes(1 << 20)
 
