@@ -53,7 +53,7 @@ def restore(
             cluster=_cluster_id(manifest, config.voters, cluster),
             founders=config.membership,
             accepted_epoch=_leap(manifest),
-            current_epoch=epoch_of(manifest.end),
+            current_epoch=epoch_of(manifest.end) or 1,  # 0 would mean a sync that was cut short
             logged=manifest.end,
         )
         with closing(DiskDirectory(config.data_dir)) as directory:
