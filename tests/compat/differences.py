@@ -126,7 +126,7 @@ def a_repeated_auth_entry_with_a_null_id(client, path):
 
 @differs(zookeeper=NOT_ASKED, zabfast=[-5, -121, -5, -8])
 def a_null_path(client, path):
-    """In a watch request, a multi, or a create with bad flags or TTL, it is an error like any other.
+    """In a watch request, a multi, or a create with bad flags or TTL, it is an ordinary error.
 
     ZooKeeper's answer depends on where it trips: it can be a success, or a malformed reply.
     """
