@@ -218,7 +218,6 @@ def test_the_whitelist(lines, allowed):
         "enforce.auth.enabled=true",
         "DigestAuthenticationProvider.digestAlg=SHA3-256",
         "ssl.quorum.crl=true",
-        "ssl.quorum.hostnameVerification=false",
         "ssl.ciphersuites=TLS_AES_256_GCM_SHA384",
         "client.portUnification=true",
         "enforceQuota=true",

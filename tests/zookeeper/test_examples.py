@@ -1,5 +1,6 @@
-"""The kazoo examples in docs/examples, run as their docstrings say."""
+"""The examples of docs/zookeeper.md, run as it and their docstrings say."""
 
+import ast
 import contextlib
 import runpy
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.ensemble import Ensemble
+from support.zkwire import Connection
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -51,6 +53,19 @@ def test_the_registry_follows_instances_that_start_stall_and_die(start):
     assert shows()
     second.send_signal(signal.SIGCONT)
     assert shows("b:80")
+
+
+def test_the_embedding_snippet_serves(tmp_path):
+    page = (EXAMPLES.parent / "zookeeper.md").read_text()
+    code = page.partition("```python\n")[2].partition("```")[0]
+    command = [sys.executable, "-P", "-u", "-c", code]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            _, port = ast.literal_eval(process.stdout.readline().removeprefix("listening on "))
+            with contextlib.closing(Connection(port)) as client:
+                assert client.call("getChildren", "/", False).values == (["zookeeper"],)
+        finally:
+            process.kill()
 
 
 def test_the_resource_refuses_an_earlier_holder(start, tmp_path):

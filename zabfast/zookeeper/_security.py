@@ -18,7 +18,6 @@ _LACKING = (
     (r"DigestAuthenticationProvider\.enabled", "true", "turning the digest scheme off"),
     (r"ssl\.authProvider|X509AuthenticationProvider\.superUser", "", "the x509 scheme"),
     (r"ssl\.(quorum\.)?(crl|ocsp)", "false", "certificate revocation checks"),
-    (r"ssl\.quorum\.hostnameVerification", "true", "skipping the check of servers' names"),
     (r"ssl\.(quorum\.)?ciphersuites", "", "choosing cipher suites"),
     (r"ssl\.quorum\.keyStore\.password(Path)?", "", "an encrypted key between servers"),
     (r"(client\.)?portUnification", "false", "TLS and plain text on one port"),
