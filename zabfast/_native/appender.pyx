@@ -21,7 +21,7 @@ cdef enum:
     SMALL_GROUP = 1 << 17
     MAX_HEADROOM = 1 << 20
 
-cdef char[PAGE_BYTES] zeros
+cdef char[MAX_HEADROOM] zeros
 
 
 @cython.final
@@ -59,14 +59,13 @@ cdef class Appender:
                 start, queued = end, 0
 
         # A sync that grows the file must also commit the file system's journal, which doubles
-        # the cost of a small one. So lay zeros well ahead, a page at a time: the kernel caches
-        # large writes in large pages, which make later small syncs slow.
+        # the cost of a small one. So lay zeros well ahead. One large write also gets large pages
+        # in the cache, and those go to the disk in far fewer pieces.
         extent, headroom = max(self.extent, end), min(end, <size_t>MAX_HEADROOM)
         if extent < end + headroom // 4 and end - self.offset < SMALL_GROUP:
-            while extent < end + headroom:
-                parts[0] = iovec(&zeros[0], PAGE_BYTES - extent % PAGE_BYTES)
-                start, extent = extent, extent + parts[0].iov_len
-                self.write(parts, 1, start)
+            start, extent = extent, (end + headroom) // PAGE_BYTES * PAGE_BYTES
+            parts[0] = iovec(&zeros[0], extent - start)
+            self.write(parts, 1, start)
 
         self.sync()
         self.offset, self.extent = end, extent
