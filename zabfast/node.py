@@ -69,6 +69,8 @@ class Node(Generic[M]):
             raise Stopped("a node starts only once: make a new one, with an empty machine")
         self._lifecycle = Lifecycle(self._host)
         self._replica = await self._lifecycle.open(self.config, self.machine, self._serve_admin)
+        if type(self).propose is Node.propose:  # spare the hottest call a Python frame
+            vars(self)["propose"] = self._replica.backlog.propose
 
     async def close(self) -> None:
         """Hand over if leading, then stop. Calls in flight get `OutcomeUnknown`."""

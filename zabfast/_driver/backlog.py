@@ -9,7 +9,9 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from zabfast._driver.waiting import Alarm
 from zabfast._ledger import Ledger
@@ -25,14 +27,14 @@ _PIPELINE_FRAMES = 4  # with this many under way, small calls gather until one r
 _MIN_CROWD = 64
 
 
-class _Unsent(NamedTuple):
+class _Unsent(msgspec.Struct):
     draft: Draft
     calls: Calls
     cost: int
     kind: int
 
 
-class _Sent(NamedTuple):
+class _Sent(msgspec.Struct):
     frame: Frame
     calls: Calls
     cost: int
@@ -57,6 +59,7 @@ class Backlog(Intake):
         self._unsent: deque[_Unsent] = deque()
         self._sent: deque[_Sent] = deque()
         self._sent_calls = 0
+        self._callers = 0  # `_sent_calls` as of the latest send, since several answers may follow
         self._sequence = 0
         self._stopped: str | None = None
 
@@ -108,7 +111,7 @@ class Backlog(Intake):
         """The oldest frame's calls have been answered."""
         # Callers who wait for each result would otherwise move as one frame, and the CPU and the
         # disk would take turns to idle. Half of them to a frame keeps both busy.
-        self.crowd = max(_MIN_CROWD, (self._sent_calls + 1) // 2)
+        self.crowd = max(_MIN_CROWD, (self._callers + 1) // 2)
         sent = self._sent.popleft()
         self.held -= sent.cost
         self._sent_calls -= len(sent.calls)
@@ -142,11 +145,11 @@ class Backlog(Intake):
 
     def _send(self) -> None:
         while self._unsent and self._submit:
-            draft, calls, cost, kind = self._unsent.popleft()
+            draft, calls, cost, kind = msgspec.structs.astuple(self._unsent.popleft())
             self._sequence += 1
             frame = draft.seal(kind, self._origin, self._incarnation, self._sequence)
             self._sent.append(_Sent(frame, calls, cost, self._clock()))
-            self._sent_calls += len(calls)
+            self._callers = self._sent_calls = self._sent_calls + len(calls)
             self._submit(frame)
 
     def _expire(self, now: float) -> float:

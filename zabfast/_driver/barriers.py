@@ -48,12 +48,10 @@ class Barriers:
         if self._waiting >= MAX_WAITING:
             raise NotCommitted(f"{MAX_WAITING:,} sync() calls are waiting; {self._diagnose()}")
         if self._open is None:
-            self._open = Calls()
+            self._open = Calls(self._loop)
             self._loop.call_soon(self._gather)
-        future: asyncio.Future[int] = asyncio.Future(loop=self._loop)
-        self._open.add(future, None, timeout)
         self._waiting += 1
-        return future
+        return self._open.add(timeout)
 
     def connect(self, submit: Callable[[Barrier], None] | None) -> None:
         self._submit = submit

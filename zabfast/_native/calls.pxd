@@ -1,12 +1,14 @@
 cimport cython
 
+from zabfast._native.pending cimport Pending
+
 
 @cython.final
 cdef class Calls:
-    cdef list futures
-    cdef list counts  # None for a propose, the number of entries for a propose_many
-    cdef list deadlines
+    cdef object loop
+    cdef list waiting
     cdef Py_ssize_t started
     cdef size_t entries
 
-    cpdef int add(self, future, count, timeout) except -1
+    cdef Pending enrol(self, Py_ssize_t count, double timeout)
+    cdef int notify_soon(self) except -1

@@ -6,9 +6,8 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from zabfast._native.clock cimport microseconds
 from zabfast._native.frame cimport Frame
+from zabfast._native.pending cimport SINGLE
 from zabfast._native.zxid cimport zxid_t
-
-from asyncio import InvalidStateError
 
 from zabfast.errors import ApplyError
 
@@ -18,82 +17,97 @@ cdef enum:
     PULSE_CHECK_MASK = 7  # read the clock on every eighth entry
 
 
-cdef inline int resolve(future, result) except -1:
-    try:
-        future.set_result(result)
-    except InvalidStateError:
-        pass  # cancelled or timed out
-    return 0
-
-
-cdef int reject(future, error) except -1:
-    if not future.done():
-        future.set_exception(error)
-    return 0
-
-
 @cython.final
 cdef class Calls:
-    def __cinit__(self):
-        self.futures, self.counts, self.deadlines = [], [], []
+    def __cinit__(self, loop):
+        self.loop, self.waiting = loop, []
 
     def __len__(self):
-        return len(self.futures)
+        return len(self.waiting)
 
-    cpdef int add(self, future, count, timeout) except -1:
-        self.futures.append(future)
-        self.counts.append(count)
-        self.entries += 1 if count is None else <size_t>count
-        self.deadlines.append(timeout)  # until `start_clocks` makes it a deadline
-        return 0
+    def add(self, double timeout):
+        return self.enrol(SINGLE, timeout)
 
     def start_clocks(self, double now):
         """Start the timeouts of the calls added since last time. Returns their first deadline."""
         cdef double soonest = INFINITY
         cdef Py_ssize_t index
-        timeout = deadline = None
-        for index in range(self.started, len(self.deadlines)):
-            if self.deadlines[index] is not timeout:
-                timeout = self.deadlines[index]
-                deadline = now + <double>timeout
-                soonest = min(soonest, <double>deadline)
-            self.deadlines[index] = deadline
-        self.started = len(self.deadlines)
+        cdef Pending call
+        for index in range(self.started, len(self.waiting)):
+            call = <Pending>self.waiting[index]
+            call.deadline += now
+            soonest = min(soonest, call.deadline)
+        self.started = len(self.waiting)
         return soonest
 
     def overdue(self, double now):
         """Whether every call's time is up."""
-        return max(self.deadlines) <= now
+        return all((<Pending>call).deadline <= now for call in self.waiting)
 
     def abandoned(self):
         """Whether every call has been cancelled or failed."""
-        return all(future.done() for future in self.futures)
+        return all((<Pending>call).settled for call in self.waiting)
 
     def expire(self, double now, error_type, str reason):
         """Fail the calls whose time is up. Returns the next deadline."""
-        cdef double deadline, soonest = INFINITY
-        for future, deadline in zip(self.futures, self.deadlines):
-            if deadline <= now:
-                reject(future, error_type(reason))
-            else:
-                soonest = min(soonest, deadline)
+        cdef double soonest = INFINITY
+        cdef bint due = False
+        cdef Pending call
+        for call in self.waiting:
+            if call.deadline > now:
+                soonest = min(soonest, call.deadline)
+                continue
+            due = True
+            if not call.settled:
+                call.reject(error_type(reason))
+        if due:
+            self.notify_soon()
         return soonest
 
     def answer_all(self, result):
-        for future in self.futures:
-            resolve(future, result)
+        for call in self.waiting:
+            (<Pending>call).resolve(result)
+        self.notify_soon()
 
     def answer(self, Frame frame not None, results):
         """Answer from the frame's `results`, one an entry. None stands for all None."""
         cdef Py_ssize_t index = 0
-        for future, count in zip(self.futures, self.counts):
-            if count is None:
-                resolve(future, None if results is None else results[index])
+        cdef Pending call
+        for call in self.waiting:
+            if call.count == SINGLE:
+                call.resolve(None if results is None else results[index])
                 index += 1
             else:
-                first = frame.header.first + index
-                resolve(future, range(first, first + count))
-                index += count
+                call.resolve(zxids_of(frame, index, call.count))
+                index += call.count
+        self.notify_soon()
+
+    def _notify(self):
+        success = self.loop.create_future()
+        success.set_result(None)
+        try:
+            for call in self.waiting:
+                if (<Pending>call).settled:
+                    (<Pending>call).notify(success)
+        except BaseException:  # Ctrl-C in one caller must not strand the rest
+            self.notify_soon()
+            raise
+
+    cdef Pending enrol(self, Py_ssize_t count, double timeout):
+        cdef Pending call = Pending.__new__(Pending)
+        call._loop, call.count = self.loop, count
+        call.deadline = timeout  # until `start_clocks` adds the time
+        self.waiting.append(call)
+        self.entries += 1 if count == SINGLE else count
+        return call
+
+    cdef int notify_soon(self) except -1:
+        self.loop.call_soon(self._notify)
+        return 0
+
+
+cdef zxids_of(Frame frame, size_t start, size_t count):
+    return range(frame.header.first + start, frame.header.first + start + count)
 
 
 @cython.final
@@ -113,30 +127,29 @@ cdef class ApplyLoop:
     def run(self, Frame frame not None, Calls calls):
         """Apply `frame`, and answer its `calls` if they were made here."""
         cdef uint32_t index = 0
-        cdef Py_ssize_t call
+        cdef Pending call
         if calls is None:
             self.run_many(frame, 0, frame.header.count)
             return
         if calls.entries != frame.header.count:
             raise ValueError("these are not the frame's calls")
-        for call in range(len(calls.futures)):
-            future, count = calls.futures[call], calls.counts[call]
-            if count is None:
+        for call in calls.waiting:
+            if call.count == SINGLE:
                 try:
                     result = self.run_one(frame, index)
                 except Exception as error:
-                    reject(future, self.excuse(error, frame.header.first + index))
+                    call.reject(self.excuse(error, frame.header.first + index))
                 else:
-                    resolve(future, result)
+                    call.resolve(result)
                 index += 1
             else:
-                first = frame.header.first + index
-                failure = self.run_many(frame, index, count)
+                failure = self.run_many(frame, index, call.count)
                 if failure is None:
-                    resolve(future, range(first, first + count))
+                    call.resolve(zxids_of(frame, index, call.count))
                 else:
-                    reject(future, failure)
-                index += count
+                    call.reject(failure)
+                index += call.count
+        calls.notify_soon()
 
     cdef inline run_one(self, Frame frame, uint32_t index):
         if index & PULSE_CHECK_MASK == PULSE_CHECK_MASK:

@@ -6,8 +6,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from zabfast._native.calls cimport Calls
 from zabfast._native.draft cimport Draft
 from zabfast._native.frame cimport MAX_COUNT, MAX_PAYLOAD
-
-import asyncio
+from zabfast._native.pending cimport SINGLE
 
 from zabfast.errors import NotCommitted
 
@@ -15,8 +14,6 @@ from zabfast.errors import NotCommitted
 cdef enum:
     FRAME_BYTES = 1 << 18  # a frame is no larger than this, or is a single call
     CALL_OVERHEAD = 256  # roughly what a waiting call costs besides its entries
-
-cdef object Future = asyncio.Future
 
 
 cdef inline bytes as_bytes(data):
@@ -32,19 +29,20 @@ cdef class Intake:
     cdef public size_t held, limit
     cdef public Py_ssize_t crowd  # seal a draft as soon as it has this many calls
     cdef public bint flush_due
-    cdef object loop, timeout
+    cdef object loop
+    cdef double timeout
     cdef size_t thread
 
     def __init__(self, loop, size_t limit, double timeout):
-        self.draft, self.calls = Draft(), Calls()
+        self.draft, self.calls = Draft(), Calls(loop)
         self.loop, self.limit, self.timeout = loop, limit, timeout
         self.thread = <size_t>PyThread_get_thread_ident()
 
     def propose(self, data, timeout=None):
         cdef bytes entry = as_bytes(data)
-        future = self.admit(len(entry), 1, timeout)
+        self.admit(len(entry), 1, timeout)
         self.draft.add(entry, len(entry), 1)
-        return self.enrol(future, len(entry), None, timeout)
+        return self.enrol(len(entry), SINGLE, timeout)
 
     def propose_many(self, entries, timeout=None):
         if isinstance(entries, (bytes, bytearray, memoryview, str)):
@@ -56,15 +54,15 @@ cdef class Intake:
         cdef size_t size = 0
         for entry in items:
             size += len(entry)
-        future = self.admit(size, len(items), timeout)
+        self.admit(size, len(items), timeout)
         for entry in items:
             self.draft.add(entry, len(entry), 1)
-        return self.enrol(future, size + 4 * len(items), len(items), timeout)
+        return self.enrol(size + 4 * len(items), len(items), timeout)
 
     def take(self):
         """The draft, its calls and their share of `held`. Later calls start a new draft."""
         taken = self.draft, self.calls, self.cost
-        self.draft, self.calls, self.cost = Draft(), Calls(), 0
+        self.draft, self.calls, self.cost = Draft(), Calls(self.loop), 0
         return taken
 
     def seal(self):
@@ -87,17 +85,17 @@ cdef class Intake:
         if array.dtype.hasobject:
             raise TypeError("an array of Python objects has no bytes to replicate")
         cdef size_t count = len(array), size = array.nbytes
-        future = self.admit(size, count, timeout)
+        self.admit(size, count, timeout)
         if count:
             PyObject_GetBuffer(numpy.ascontiguousarray(array), &rows, PyBUF_SIMPLE)
             try:
                 self.draft.add(<char*>rows.buf, size // count, count)
             finally:
                 PyBuffer_Release(&rows)
-        return self.enrol(future, size, count, timeout)
+        return self.enrol(size, count, timeout)
 
-    cdef inline admit(self, size_t size, size_t count, timeout):
-        """Refuse the call, or make room for it in the draft and return its future."""
+    cdef inline int admit(self, size_t size, size_t count, timeout) except -1:
+        """Refuse the call, or make room for it in the draft."""
         if self.held >= self.limit:
             raise self.refusal()
         if <size_t>PyThread_get_thread_ident() != self.thread:
@@ -110,17 +108,17 @@ cdef class Intake:
             raise ValueError(f"timeout must be a number of seconds, not {timeout}")
         if self.cost and self.draft.payload + size + self.draft.count + count > FRAME_BYTES:
             self.seal()
-        # Made before the entries are copied: it can run Python code, and so be interrupted.
-        return Future(loop=self.loop)
+        return 0
 
-    cdef inline enrol(self, future, size_t size, count, timeout):
-        if count is not None and count == 0:
+    cdef inline enrol(self, size_t size, Py_ssize_t count, timeout):
+        if count == 0:
+            future = self.loop.create_future()
             future.set_result(range(0))
             return future
-        self.calls.add(future, count, self.timeout if timeout is None else timeout)
+        future = self.calls.enrol(count, self.timeout if timeout is None else <double>timeout)
         self.cost += size + CALL_OVERHEAD
         self.held += size + CALL_OVERHEAD
-        if len(self.calls.futures) >= self.crowd or self.draft.payload >= FRAME_BYTES:
+        if len(self.calls.waiting) >= self.crowd or self.draft.payload >= FRAME_BYTES:
             self.seal()
         elif not self.flush_due:
             self.flush_due = True

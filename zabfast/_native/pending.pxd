@@ -1,0 +1,25 @@
+cimport cython
+
+
+@cython.final
+cdef class Pending:
+    cdef readonly object _loop
+    cdef public bint _asyncio_future_blocking
+    cdef bint settled
+    cdef object value
+    cdef object failure  # a real future that holds the error or the cancellation, if any
+    cdef bint yielded
+    cdef object wakeup, context  # of the task that awaits it, if that came first
+    cdef list callbacks  # all others, as (callback, context)
+
+    cdef Py_ssize_t count  # of a propose_many's entries, or SINGLE
+    cdef double deadline
+
+    cdef int resolve(self, value) except -1
+    cdef int reject(self, error) except -1
+    cdef int notify(self, success) except -1
+    cdef int call(self, callback, context, argument) except -1
+
+
+cdef enum:
+    SINGLE = -1
