@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import os
 import sys
 import time
 from multiprocessing.connection import Connection
@@ -21,6 +22,7 @@ async def _next_job(control: Connection) -> Any:
     loop.add_reader(control.fileno(), readable.set)
     await readable.wait()
     loop.remove_reader(control.fileno())
+    os.set_blocking(control.fileno(), True)  # uvloop changed that, and a long reply would fail
     return control.recv()
 
 
