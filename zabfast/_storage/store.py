@@ -112,7 +112,9 @@ class Store:
         self._journal.append(frame)
         self._segments[-1].note(frame)
         self._ring.push(frame)
-        self._ring.release(self._journal.durable, self.segment_bytes // 2)
+        # Frames yet to be applied get more room, or a few large ones would push each other out.
+        self._ring.release(self.applied.zxid, self.segment_bytes // 2)
+        self._ring.release(self._journal.durable, self.segment_bytes * 2)
 
     def read(self, after: int, through: int, budget: int = READ_BYTES) -> list[Frame]:
         """The next frames that end in (after, through]. `after` must not be below `base`."""
