@@ -21,6 +21,7 @@ log = logging.getLogger("zabfast")
 
 _MAX_STRANGERS = 128  # connections that have yet to prove themselves
 _FIRST_RETRY_SECONDS = 0.01
+_YOUNG_SECONDS = 1.0  # a link that dies sooner counts as one more failed attempt
 
 
 class Listener(Protocol):
@@ -33,6 +34,7 @@ class Listener(Protocol):
 class _Origin:
     incarnation: int
     dialler: int
+    time: float
 
 
 class Mesh:
@@ -54,6 +56,7 @@ class Mesh:
         self._addresses: Mapping[int, str] = {}
         self._origins: dict[int, _Origin] = {}
         self._dialling: set[int] = set()
+        self._delays: dict[int, float] = {}  # before the next attempt to dial
         self._strangers: dict[Link, None] = {}  # oldest first
         self._admins: set[Link] = set()
         self._tasks: dict[asyncio.Task[None], None] = {}
@@ -136,14 +139,13 @@ class Mesh:
             self._spawn(self._dial(peer))
 
     async def _dial(self, peer: int) -> None:
-        # A link that breaks at once must not be redialled in a tight loop.
-        delay = _FIRST_RETRY_SECONDS if peer in self.problems else 0
         while True:
+            delay = self._delays.get(peer, 0)
             await asyncio.sleep(delay * self._random.uniform(0.5, 1))
             if not self._lacks(peer):
                 self._dialling.remove(peer)
                 return
-            delay = min(max(2 * delay, _FIRST_RETRY_SECONDS), self._config.timeout / 2)
+            self._delays[peer] = min(max(2 * delay, _FIRST_RETRY_SECONDS), self._config.timeout / 2)
             address = self._addresses[peer]
             try:
                 async with asyncio.timeout(self._patience):
@@ -201,7 +203,8 @@ class Mesh:
             return
         if rival:
             self.links[peer].close("replaced")
-        self.links[peer], self._origins[peer] = link, _Origin(greeting.incarnation, dialler)
+        self.links[peer] = link
+        self._origins[peer] = _Origin(greeting.incarnation, dialler, self._loop.time())
         self.problems.pop(peer, None)
         self._listener.on_link_up(peer)
         if not link.closed:
@@ -209,7 +212,9 @@ class Mesh:
 
     def _on_close(self, peer: int) -> None:
         link = self.links.pop(peer)
-        del self._origins[peer]
+        # A handshake alone must not end the backoff: the fault may lie in what follows it.
+        if self._loop.time() - self._origins.pop(peer).time >= _YOUNG_SECONDS:
+            self._delays[peer] = _FIRST_RETRY_SECONDS
         if not self._closed:
             self._note(peer, link.closed or "", alarming=False)
             self._listener.on_link_down(peer)

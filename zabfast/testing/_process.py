@@ -108,6 +108,8 @@ class Process:
 
     # The part of a loop, and of a server, that a node uses
 
+    time = monotonic
+
     def call_soon(self, callback: Callable[..., None], *args: Any) -> asyncio.Handle:
         return self._loop.call_soon(self.run, partial(callback, *args))
 
