@@ -124,16 +124,15 @@ def a_repeated_auth_entry_with_a_null_id(client, path):
     return client.call("setACL", path, [(31, "auth", None)] * 2, -1).error
 
 
-@differs(zookeeper=NOT_ASKED, zabfast=[-5, -121, -5, -8])
+@differs(zookeeper=NOT_ASKED, zabfast=[-5, -121, -8])
 def a_null_path(client, path):
-    """In a watch request, a multi, or a create with bad flags or TTL, it is an ordinary error.
+    """In a watch request or a multi, it is an ordinary error.
 
     ZooKeeper's answer depends on where it trips: it can be a success, or a malformed reply.
     """
     return [
         client.call("addWatch", None, 0).error,
         client.call("checkWatches", None, 3).error,
-        client.call("create", None, b"", OPEN_ACL, 9).error,
         client.call("multi", request("check", None, -1)).values[0].error,
     ]
 

@@ -33,16 +33,7 @@ FLAGS = {
     "createContainer": (4,),
     "createTTL": (5, 6),
 }
-NULLABLE = {
-    "create",
-    "delete",
-    "setData",
-    "getData",
-    "getChildren",
-    "getChildren2",
-    "getACL",
-    "sync",
-}
+NULLABLE = {*FLAGS, "delete", "setData", "getData", "getChildren", "getChildren2", "getACL", "sync"}
 ONE_SHOT, PERSISTENT, RECURSIVE = None, 0, 1
 NO_NODE, NO_AUTH = -101, -102
 
@@ -214,7 +205,7 @@ class Round:
         }
         made = self.weighted(makers)()
         # Listed: a null path.
-        if made.op in NULLABLE and not unsettling(made) and self.chance(0.003):
+        if made.op in NULLABLE and self.chance(0.003):
             return made._replace(args=(None, *made.args[1:]))
         return made._replace(cut=self.random.randint(1, 20)) if self.chance(0.01) else made
 

@@ -45,11 +45,20 @@ cdef int write(Changes changes, Sender* sender, int32_t opcode, Span body, Buffe
         return multi(changes, sender, body, reply)
     if not decode(&source, opcode, &operation):
         return codes.MARSHALLING_ERROR
-    return perform(changes, sender, &operation, reply)
+    if not lacks_path(&operation):
+        return perform(changes, sender, &operation, reply)
+    cdef int outcome = check_mode(sender, &operation) if creates(opcode) else codes.OK
+    return codes.MARSHALLING_ERROR if outcome == codes.OK else outcome
 
 
 cdef inline bint creates(int32_t opcode) noexcept:
     return opcode in (codes.CREATE, codes.CREATE2, codes.CREATE_CONTAINER, codes.CREATE_TTL)
+
+
+cdef inline bint lacks_path(Operation* operation) noexcept:
+    """Other requests take a null path for an empty one."""
+    cdef int32_t opcode = operation.opcode
+    return not operation.path.start and (creates(opcode) or opcode == codes.DELETE)
 
 
 cdef bint decode(Reader* source, int32_t opcode, Operation* operation) noexcept:
@@ -68,14 +77,14 @@ cdef bint decode(Reader* source, int32_t opcode, Operation* operation) noexcept:
         operation.version = read_int(source)
     elif opcode != codes.SYNC:
         return False
-    if not operation.path.start and (creates(opcode) or opcode == codes.DELETE):
-        return False
     return not source.failed
 
 
 cdef bint decode_step(Reader* source, int32_t opcode, Operation* operation) noexcept:
     """In a multi, the mode alone says what a create makes, and the opcode is that of its answer."""
     if opcode in (codes.SET_ACL, codes.SYNC) or not decode(source, opcode, operation):
+        return False
+    if lacks_path(operation):
         return False
     if not creates(opcode):
         return True
