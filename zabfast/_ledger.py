@@ -48,13 +48,13 @@ class Ledger(msgspec.Struct):
         """Add the frame, or raise `ProtocolError` and change nothing."""
         kind = frame.kind
         if kind == MEMBERSHIP:
-            self.membership, self.membership_zxid = _decode_membership(frame), frame.last
+            self.membership, self.membership_zxid = decode_membership(frame), frame.last
             for id in self.membership.retired:
                 self.sequences.pop(id, None)
         else:
             self.sequences[frame.origin] = frame.incarnation, frame.sequence
             if kind != DATA:
-                self.trimmed = max(self.trimmed, int.from_bytes(frame.data, "little"))
+                self.trimmed = max(self.trimmed, decode_trim(frame))
         self.zxid, self.time = frame.last, frame.time
 
     def last_sequence(self, origin: int, incarnation: int) -> int:
@@ -65,8 +65,12 @@ class Ledger(msgspec.Struct):
         return msgspec.structs.replace(self, sequences=self.sequences.copy())
 
 
-def _decode_membership(frame: Frame) -> Membership:
+def decode_membership(frame: Frame) -> Membership:
     try:
         return msgspec.msgpack.decode(frame.data, type=Membership)
     except (ValueError, RecursionError) as error:
         raise ProtocolError(f"a membership is malformed: {error}") from None
+
+
+def decode_trim(frame: Frame) -> int:
+    return int.from_bytes(frame.data, "little")

@@ -10,7 +10,7 @@ import typer
 
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, moment
-from zabfast._ledger import Membership
+from zabfast._ledger import decode_membership, decode_trim
 from zabfast._native.batch import Batch
 from zabfast._native.frame import DATA, MEMBERSHIP, Frame
 from zabfast._native.zxid import show
@@ -46,5 +46,5 @@ def _entries(frame: Frame) -> Iterator[tuple[str, object]]:
     if frame.kind == DATA:
         return (("data", entry) for entry in Batch(frame, False))
     if frame.kind == MEMBERSHIP:
-        return iter([("members", msgspec.msgpack.decode(frame.data, type=Membership))])
-    return iter([("trim", int.from_bytes(frame.data, "little"))])
+        return iter([("members", decode_membership(frame))])
+    return iter([("trim", decode_trim(frame))])

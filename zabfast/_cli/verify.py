@@ -11,6 +11,7 @@ from zabfast._admin import archive
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, print_json, report_backup, say, working
 from zabfast._native.zxid import show
+from zabfast._storage.recovery import SET_ASIDE
 from zabfast.errors import DataDamaged
 
 _PATH = "A stopped node's data directory, or a backup."
@@ -32,7 +33,7 @@ def verify(
 def _verify_directory(path: Path, as_json: bool) -> None:
     with working("Verifying") as meter, closing(StoppedNode(path)) as node:
         contents = node.verify(meter)
-        set_aside = [name for name in node.names() if name.startswith("damaged-")]
+        set_aside = [name for name in node.names() if name.startswith(SET_ASIDE)]
     state, members = contents.state, contents.tail.membership
     if state.damaged:
         raise DataDamaged(f"{path} lost its data to damage, and has yet to recover from its peers")

@@ -17,6 +17,8 @@ from zabfast.errors import ConfigError, DataDamaged
 
 log = logging.getLogger("zabfast")
 
+SET_ASIDE = "damaged-"  # starts the name of each file that is kept after damage
+
 
 @dataclass
 class Contents:
@@ -135,9 +137,9 @@ def _history_files(directory: Directory) -> list[str]:
 
 def _set_aside(directory: Directory, known: State) -> State:
     names = _history_files(directory)
-    prefix = f"damaged-{len(names)}-"  # the count grows between damages, so no name is reused
+    prefix = f"{SET_ASIDE}{len(names)}-"  # the count grows between damages, so no name is reused
     for name in names:
-        if not name.startswith("damaged-"):
+        if not name.startswith(SET_ASIDE):
             directory.rename(name, prefix + name)
     directory.sync()
     return State(

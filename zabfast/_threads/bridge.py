@@ -90,7 +90,7 @@ class Bridge:
         write = propose, data, timeout, time.monotonic(), reply
         with self._lock:
             if self._weight >= INBOX_WEIGHT:
-                self.wait_for_room(timeout)
+                self._wait_for_room(timeout)
             if not self._inbox:
                 # Before the append: an interrupt in between then costs only a needless wake-up.
                 self._running_loop().call_soon_threadsafe(self._mail.set)
@@ -98,16 +98,11 @@ class Bridge:
             self._weight += size + CALL_WEIGHT
         return reply
 
-    @property
-    def has_room(self) -> bool:
-        return self._weight < INBOX_WEIGHT
-
-    def wait_for_room(self, timeout: float | None) -> None:
+    def _wait_for_room(self, timeout: float | None) -> None:
+        """The caller holds the lock."""
         limit = min(self._limit(timeout), threading.TIMEOUT_MAX)
-        with self._lock:
-            if self._room.wait_for(lambda: self.has_room, limit):
-                return
-        raise self._overloaded(timeout)
+        if not self._room.wait_for(lambda: self._weight < INBOX_WEIGHT, limit):
+            raise self._overloaded(timeout)
 
     def _limit(self, timeout: float | None) -> float:
         return self._node.config.call_timeout if timeout is None else timeout

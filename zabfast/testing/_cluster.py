@@ -7,9 +7,7 @@ from itertools import permutations
 from random import Random
 from typing import Any, Generic, TypeVar, cast
 
-import msgspec
-
-from zabfast._ledger import Membership
+from zabfast._ledger import Membership, decode_membership
 from zabfast._native.frame import MEMBERSHIP, Frame
 from zabfast._native.zxid import show
 from zabfast._protocol.leader import Leader
@@ -210,7 +208,7 @@ class Cluster(Generic[M]):
 
     def _on_apply(self, id: int, frame: Frame) -> None:
         if frame.kind == MEMBERSHIP and frame.previous not in self._history:
-            self._membership = msgspec.msgpack.decode(frame.data, type=Membership)
+            self._membership = decode_membership(frame)
         known = self._history.setdefault(frame.previous, frame)
         if known.wire != frame.wire:
             self._fail(
