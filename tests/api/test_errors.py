@@ -6,7 +6,7 @@ import math
 
 import pytest
 from support.embedding import Journal, configs, leader_of, running
-from support.processes import until
+from support.waiting import until
 
 from zabfast import ApplyError, Node, NotCommitted, OutcomeUnknown, ResultLost, Stopped
 

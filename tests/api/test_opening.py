@@ -9,7 +9,7 @@ import threading
 
 import pytest
 from support.embedding import Journal, configs, running
-from support.processes import until
+from support.waiting import until
 
 from zabfast import Config, ConfigError, Node, StateMachine, Stopped, Tls
 from zabfast._address import split_address

@@ -9,7 +9,7 @@ import random
 import msgspec
 import pytest
 from support.embedding import Journal, configs, leader_of, running
-from support.processes import until
+from support.waiting import until
 
 from zabfast import Node, NotCommitted
 from zabfast._address import split_address

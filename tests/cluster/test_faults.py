@@ -5,7 +5,8 @@ import functools
 import pytest
 from long import faults
 from support.machines import Sequence, Streams
-from support.processes import Cluster, until
+from support.processes import Cluster
+from support.waiting import until
 
 from zabfast import OutcomeUnknown
 

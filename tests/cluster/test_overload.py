@@ -7,7 +7,8 @@ pushed through it. One that kept what it was given would halt with `MemoryError`
 import resource
 
 import pytest
-from support.processes import Cluster, until
+from support.processes import Cluster
+from support.waiting import until
 
 from zabfast import MAX_ENTRY_BYTES
 

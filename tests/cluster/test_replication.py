@@ -10,7 +10,8 @@ import shutil
 
 import pytest
 from support.machines import Streams
-from support.processes import Cluster, until
+from support.processes import Cluster
+from support.waiting import until
 
 from zabfast import OutcomeUnknown, Role
 

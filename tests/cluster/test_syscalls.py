@@ -6,7 +6,8 @@ import re
 import shutil
 
 import pytest
-from support.processes import Cluster, until
+from support.processes import Cluster
+from support.waiting import until
 
 from zabfast import ConfigError, Stopped
 from zabfast._protocol.messages import Ack, encode

@@ -10,7 +10,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.ensemble import JAVA, Ensemble, wait_for
+from support.ensemble import JAVA, Ensemble
+from support.waiting import wait_for
 
 JARS = "zookeeper slf4j-nop guava curator-client curator-framework curator-recipes"
 CLASSPATH = ":".join(f"/usr/share/java/{name}.jar" for name in JARS.split())

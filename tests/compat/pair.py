@@ -12,7 +12,7 @@ import hashlib
 import itertools
 import time
 
-from support.ensemble import wait_for
+from support.waiting import wait_for
 from support.zkwire import Connection, Event, Reply, Stat, request
 
 LAST_SEEN = "the last zxid seen before reconnecting"  # stands for it in a setWatches request

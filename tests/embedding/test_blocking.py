@@ -11,7 +11,8 @@ import threading
 import numpy as np
 import pytest
 from support.embedding import Journal, Tally, blocking, configs
-from support.ensemble import free_ports, wait_for
+from support.ensemble import free_ports
+from support.waiting import wait_for
 
 import zabfast
 from zabfast import BlockingNode, Role

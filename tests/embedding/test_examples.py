@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.ensemble import wait_for
+from support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs" / "examples"

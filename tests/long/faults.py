@@ -5,7 +5,7 @@ must serve again. At the end, the whole history must be linearizable, with no wr
 or reordered, and no patient call failed on a node that lived. The seed fixes the random choices,
 though not the operating system's timing.
 
-    PYTHONPATH=tests python tests/long/faults.py
+    python tests/long/faults.py
 """
 
 import argparse
@@ -23,7 +23,9 @@ from collections import Counter
 import uvloop
 from support.history import Operation, Outcome, violations
 from support.machines import Sequence
-from support.processes import Cluster, Died, until
+from support.processes import Cluster
+from support.remote import Died
+from support.waiting import until
 
 from zabfast import NotCommitted, OutcomeUnknown, ResultLost, Stopped, ZabError
 

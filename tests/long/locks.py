@@ -3,7 +3,7 @@
 No two may hold it at once, and fencing tokens must only grow. Then services are killed, and each
 must leave the registry within its session timeout plus one tick.
 
-    PYTHONPATH=tests python tests/long/locks.py
+    python tests/long/locks.py
 """
 
 import argparse
@@ -21,7 +21,8 @@ import time
 from kazoo.client import KazooClient, KazooState
 from kazoo.exceptions import KazooException
 from kazoo.handlers.threading import KazooTimeoutError
-from support.ensemble import SERVERS, Ensemble, wait_for
+from support.ensemble import SERVERS, Ensemble
+from support.waiting import wait_for
 
 CONTENDERS = 20
 TICK = 1.0

@@ -1,6 +1,6 @@
 """A cluster in three network namespaces, cut by real partitions. Needs root and iproute2.
 
-    PYTHONPATH=tests python tests/long/namespaces.py
+    python tests/long/namespaces.py
 
 A fourth namespace holds the switch, so the machine's own network is never touched. A cut drops
 packets silently: no reset tells a node of it.
@@ -14,7 +14,7 @@ import tempfile
 import time
 from contextlib import AsyncExitStack, contextmanager
 
-from support.member import Process, check_history
+from support.member import check_history, start_process
 from support.operations import command
 
 import zabfast
@@ -137,12 +137,12 @@ async def main():
     async with AsyncExitStack() as cleanup, asyncio.timeout(600):
         root = cleanup.enter_context(tempfile.TemporaryDirectory())
         build_network(cleanup)
-        unguarded = Process.start(inside(1), id=1, data_dir=f"{root}/1", voters=VOTERS)
+        unguarded = start_process(inside(1), id=1, data_dir=f"{root}/1", voters=VOTERS)
         await fails(unguarded, zabfast.ConfigError, "secret")
         nodes = {}
         for id in IDS:
             settings = {"id": id, "data_dir": f"{root}/{id}", "voters": VOTERS, "secret": SECRET}
-            nodes[id] = await Process.start(inside(id), **settings, call_timeout=600)
+            nodes[id] = await start_process(inside(id), **settings, call_timeout=600)
             cleanup.push_async_callback(nodes[id].kill)
         for node in nodes.values():
             await node.start_writing()

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 from support.member import check_history
-from support.operations import Cluster, command, fingerprint, launch, until
+from support.operations import Cluster, command, fingerprint, launch
+from support.waiting import until
 
 import zabfast
 from zabfast._admin import archive, messages

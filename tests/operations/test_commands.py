@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from support.operations import command, fingerprint, launch, until
+from support.operations import command, fingerprint, launch
+from support.waiting import until
 
 import zabfast
 

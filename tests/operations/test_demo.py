@@ -3,7 +3,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.operations import command, launch, until
+from support.operations import command, launch
+from support.waiting import until
 
 import zabfast
 from zabfast._cli.demo import check

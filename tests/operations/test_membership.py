@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from support.member import check_history
-from support.operations import until
+from support.waiting import until
 
 import zabfast
 from zabfast._protocol.messages import Action
@@ -103,7 +103,7 @@ async def test_a_voter_removed_while_down_stops_and_disturbs_nobody(cluster):
     elections = cluster[1].node.stats().elections
     await cluster.start(3, [1, 2, 3])
     with pytest.raises(zabfast.Stopped, match="removed"):
-        await cluster[3].wait_stopped()
+        await cluster[3].node.wait_stopped()
     await cluster[1].propose("a 0")
     assert cluster[1].node.stats().elections == elections
 

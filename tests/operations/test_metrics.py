@@ -3,7 +3,7 @@ import threading
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
-from support.operations import until
+from support.waiting import until
 
 import zabfast
 from zabfast.metrics import NodeCollector

@@ -4,7 +4,8 @@ import socket
 
 import pytest
 import uvloop
-from support.operations import Authority, Cluster, command, until
+from support.operations import Authority, Cluster, command
+from support.waiting import until
 
 import zabfast
 from zabfast._admin import messages

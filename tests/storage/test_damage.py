@@ -10,7 +10,7 @@ import pytest
 from support import datadir, formats
 from support.datadir import History, flipped, lone, numbered, records, segments, served, stored
 from support.embedding import configs, leader_of, running
-from support.processes import until
+from support.waiting import until
 
 from zabfast import DataDamaged, Node, Stopped
 

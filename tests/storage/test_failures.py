@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.datadir import History, lone, numbered, served, snapshot_written
+from support.remote import environment
 
 from zabfast import Node, OutcomeUnknown, Stopped, ZabError
 
@@ -103,9 +104,7 @@ async def fill_the_disk(root):
 
 def in_a_process(scenario, path, wrapper=()):
     command = [*wrapper, sys.executable, "-P", __file__, scenario.__name__, path]
-    search = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(search)}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
 
 

@@ -6,8 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
+
+from support.waiting import wait_for
 
 JAVA = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8"]
 # The path of a zoo.cfg completes each of these.
@@ -44,14 +45,10 @@ def free_ports(count):
     return list(ports)
 
 
-def wait_for(condition, what, timeout=60):
-    """Poll until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.02)
-    return value
+def print_log_tails(directory):
+    for log in sorted(directory.glob("*.log")):
+        tail = log.read_text(errors="replace").splitlines()[-25:]
+        print(f"--- {log}", *tail, sep="\n", file=sys.stderr)
 
 
 class Ensemble:
@@ -96,9 +93,8 @@ class Ensemble:
     def __exit__(self, error_type, *_):
         for id in list(self.processes):
             self.stop(id)
-        for log in sorted(self.root.glob("*.log")) if error_type else ():
-            tail = log.read_text(errors="replace").splitlines()[-20:]
-            print(f"--- {log}", *tail, sep="\n", file=sys.stderr)
+        if error_type:
+            print_log_tails(self.root)
 
     @property
     def hosts(self):

@@ -1,16 +1,14 @@
 """A node that records every entry and can keep writing, here or in a process of its own."""
 
-import ast
 import asyncio
+import functools
 import itertools
-import json
 import random
 import secrets
-import sys
 from contextlib import suppress
 
 import msgspec
-import uvloop
+from support.remote import Remote
 
 import zabfast
 
@@ -65,9 +63,6 @@ class Member:
     async def propose(self, text, timeout=None):
         return await self.node.propose(text.encode(), timeout)
 
-    async def wait_stopped(self):
-        await self.node.wait_stopped()
-
     async def close(self):
         try:
             await self.stop_writing()
@@ -96,53 +91,12 @@ def check_history(entries, acknowledged):
         due[name] = int(number) + 1
 
 
-class Process:
-    """A `Member` in a process of its own, with the same methods. `prefix` starts the command."""
-
-    @classmethod
-    async def start(cls, prefix=(), **settings):
-        self, pipe = cls(), asyncio.subprocess.PIPE
-        self._process = await asyncio.create_subprocess_exec(
-            *prefix, sys.executable, "-P", __file__, stdin=pipe, stdout=pipe, limit=1 << 28
-        )
-        try:
-            await self._ask(repr(settings))
-        except BaseException:
-            await self.kill()
-            raise
-        return self
-
-    def __getattr__(self, method):
-        return lambda *args: self._ask([method, *args])
-
-    async def kill(self):
-        if self._process.returncode is None:
-            self._process.kill()
-        await self._process.wait()
-
-    async def _ask(self, question):
-        self._process.stdin.write(json.dumps(question).encode() + b"\n")
-        error, value = json.loads(await self._process.stdout.readline())
-        if error:
-            raise getattr(zabfast, error)(value)
-        return value
-
-
-async def _answer(call):
+async def start_process(wrapper=(), **settings):
+    """A started `Member` in a process of its own, with the same methods."""
+    member = await Remote.spawn(functools.partial(Member, **settings), wrapper)
     try:
-        answer = None, await call
-    except zabfast.ZabError as error:
-        answer = type(error).__name__, str(error)
-    print(json.dumps(answer), flush=True)
-
-
-async def _main():
-    member = Member(**ast.literal_eval(json.loads(input())))
-    await _answer(member.node.start())
-    while line := await asyncio.to_thread(sys.stdin.readline):
-        method, *args = json.loads(line)
-        await _answer(getattr(member, method)(*args))
-
-
-if __name__ == "__main__":
-    uvloop.run(_main())
+        await member.start()
+    except BaseException:
+        await member.kill()
+        raise
+    return member

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import trustme
 from support.ensemble import free_ports
-from support.member import Member, Process
+from support.member import Member, start_process
+from support.waiting import until
 
 import zabfast
 from zabfast._admin.client import Client
@@ -45,13 +46,6 @@ async def command(*args, exits=0, **options):
     outcome = Outcome(*(each.decode() for each in await process.communicate()))
     assert process.returncode == exits and "Traceback" not in outcome.err, outcome
     return outcome
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not (value := condition()):
-            await asyncio.sleep(0.005)
-    return value
 
 
 def fingerprint(directory):
@@ -102,7 +96,7 @@ class Cluster(AsyncExitStack):
             usual |= {"join": True, "observers": self.addresses([id])}
         settings = usual | self._settings | settings
         if process:
-            member = await Process.start(**settings)
+            member = await start_process(**settings)
             self.push_async_callback(member.kill)
         else:
             member = Member(**settings)

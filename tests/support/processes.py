@@ -11,109 +11,16 @@ async with Cluster(tmp_path, voters=3) as cluster:
 import asyncio
 import contextlib
 import functools
-import itertools
-import os
-import signal
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
-from support.ensemble import free_ports
+from support.ensemble import free_ports, print_log_tails
 from support.machines import Streams
 from support.proxy import Network
-from support.servant import messages, send
+from support.remote import Remote
+from support.servant import Servant
+from support.waiting import PATIENCE, until
 
 import zabfast
-
-PATIENCE = 60  # seconds, for what takes a moment unless the machine is loaded
-
-
-class Died(Exception):
-    """The process ended before it answered."""
-
-
-async def until(condition, what):
-    """Poll until `condition()`, which may be a coroutine, is true. Gives its value."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE):
-            while True:
-                value = condition()
-                if value := await value if asyncio.iscoroutine(value) else value:
-                    return value
-                await asyncio.sleep(0.01)
-    raise TimeoutError(f"waited {PATIENCE} s for {what}")
-
-
-class Member:
-    """Any method that is not defined here runs in the process: see `support.servant`.
-
-    The request leaves at once, and the result is a future.
-    """
-
-    def __init__(self, process, reader, writer):
-        self.process, self._writer = process, writer
-        self._numbers, self._answers = itertools.count(), {}
-        self._listening = asyncio.create_task(self._listen(reader))
-
-    @classmethod
-    async def spawn(cls, log, wrapper):
-        ours, theirs = socket.socketpair()
-        streams = await asyncio.open_connection(sock=ours)
-        path = [str(Path(__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
-        with theirs, open(log, "ab") as output:
-            process = subprocess.Popen(
-                [*wrapper, sys.executable, "-P", "-m", "support.servant"],
-                stdin=theirs,
-                stdout=output,
-                stderr=output,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"},
-            )
-        return cls(process, *streams)
-
-    def __getattr__(self, name):
-        return functools.partial(self._ask, name)
-
-    def pause(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-
-    def resume(self):
-        self.process.send_signal(signal.SIGCONT)
-
-    def memory(self, field="VmRSS"):
-        """Bytes, by a field of /proc/PID/status."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0]) << 10
-
-    def descriptors(self):
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
-
-    async def reap(self):
-        await self._listening
-        await until(lambda: self.process.poll() is not None, "a process to end")
-
-    def _ask(self, name, /, *args, **kwargs):
-        answer = asyncio.get_running_loop().create_future()
-        if self._listening.done():
-            answer.set_exception(Died(name))
-            return answer
-        self._answers[number := next(self._numbers)] = answer
-        if not self._writer.is_closing():
-            send(self._writer, (number, name, args, kwargs))
-        return answer
-
-    async def _listen(self, reader):
-        async for number, result in messages(reader):
-            self._settle(self._answers.pop(number), result)
-        self._writer.close()
-        for answer in self._answers.values():
-            self._settle(answer, Died())
-
-    @staticmethod
-    def _settle(answer, result):
-        if not answer.done():
-            (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
 
 
 class Cluster:
@@ -145,9 +52,8 @@ class Cluster:
         await self.kill(*self.running)
         if self.network:
             await self.network.close()
-        for log in sorted(self.root.glob("*.log")) if error_type else ():
-            tail = log.read_text(errors="replace").splitlines()[-25:]
-            print(f"--- {log}", *tail, sep="\n", file=sys.stderr)
+        if error_type:
+            print_log_tails(self.root)
 
     def __getitem__(self, id):
         return self.running[id]
@@ -167,11 +73,13 @@ class Cluster:
     async def start(self, *ids, wrapper=()):
         """`wrapper` is a command to run each under, which must keep its process id."""
         ids = ids or (self.voters | self.observers) - self.running.keys()
-        openings = []
+        starts = []
         for id in ids:
-            self.running[id] = await Member.spawn(self.root / f"{id}.log", wrapper)
-            openings.append(self[id].open(self.config(id), self.machine()))
-        await asyncio.gather(*openings)
+            make = functools.partial(Servant, self.config(id), self.machine())
+            with open(self.root / f"{id}.log", "ab") as log:
+                self.running[id] = await Remote.spawn(make, wrapper, log)
+            starts.append(self[id].start())
+        await asyncio.gather(*starts)
 
     async def kill(self, *ids):
         """SIGKILL, to all of them at once."""
@@ -180,7 +88,7 @@ class Cluster:
             member.process.kill()
         self._writers = {w: id if id in self.running else None for w, id in self._writers.items()}
         for member in members:
-            await member.reap()
+            await member.kill()
 
     async def enlist(self):
         """Configure a newcomer, which has yet to be started and admitted. Gives its id."""

@@ -1,42 +1,23 @@
-"""A process with one node, which does what its parent asks and ends when its parent does.
-
-A request names a method of `Servant`, or else of `Node`. Requests start in the order sent.
-"""
+"""What runs in each process of a `support.processes.Cluster`: a node, a load and disk faults."""
 
 import asyncio
 import collections
 import contextlib
-import inspect
 import logging
 import math
 import os
-import pickle
-import socket
 import threading
 
 import numpy
-import uvloop
 from support.machines import ROW_WORDS
 
 import zabfast
 
 
-def send(writer, message):
-    data = pickle.dumps(message)
-    writer.write(len(data).to_bytes(4) + data)
-
-
-async def messages(reader):
-    with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
-        while True:
-            size = int.from_bytes(await reader.readexactly(4))
-            yield pickle.loads(await reader.readexactly(size))
-
-
 class Servant:
-    async def open(self, config, machine):
+    def __init__(self, config, machine):
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
         self.node = zabfast.Node(config, machine)
-        await self.node.start()
 
     async def read(self, method, timeout=None, *, stale=False):
         if not stale:
@@ -119,28 +100,3 @@ class Servant:
             except zabfast.NotCommitted:
                 self._count("refused")
             await asyncio.sleep(0.002)
-
-
-async def serve():
-    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=0))
-    servant, tasks = Servant(), set()
-
-    async def answer(number, name, args, kwargs):
-        try:
-            owner = servant if hasattr(servant, name) else servant.node
-            result = getattr(owner, name)(*args, **kwargs)
-            send(writer, (number, await result if inspect.isawaitable(result) else result))
-        except Exception as error:
-            send(writer, (number, error))
-
-    async for request in messages(reader):
-        tasks.add(task := asyncio.create_task(answer(*request)))
-        task.add_done_callback(tasks.remove)
-        if request[1] == "open":
-            await task  # so that later requests meet the node at the moment it has started
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    uvloop.run(serve())

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 from kazoo.client import KazooClient, KeeperState
-from support.ensemble import Ensemble, wait_for
+from support.ensemble import Ensemble
+from support.waiting import wait_for
 from support.zkwire import OPEN_ACL, Connection, Event, request
 
 

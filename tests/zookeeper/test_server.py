@@ -14,7 +14,8 @@ import trustme
 import uvloop
 from kazoo.client import KazooClient
 from prometheus_client.parser import text_string_to_metric_families
-from support.ensemble import free_ports, wait_for
+from support.ensemble import free_ports
+from support.waiting import wait_for
 from support.zkwire import OPEN_ACL, Connection, pack, request
 
 from zabfast import Config, ConfigError, Stopped
