@@ -9,9 +9,6 @@ import sys
 import time
 import traceback
 from collections import Counter
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.simulation import RARE_PATHS, simulate
 

@@ -3,7 +3,7 @@
 The first fifth of the run is a warm-up. The peaks of its last two fifths may then exceed those of
 the two before by only a small margin. There must be no election, and no write may fail or be lost.
 
-    PYTHONPATH=tests python tests/long/soak.py
+    python tests/long/soak.py
 """
 
 import argparse
