@@ -21,7 +21,7 @@ cdef enum:
     SMALL_GROUP = 1 << 17
     MAX_HEADROOM = 1 << 20
 
-cdef char[MAX_HEADROOM] zeros
+cdef char[MAX_HEADROOM + PAGE_BYTES] zeros
 
 
 @cython.final
@@ -63,7 +63,7 @@ cdef class Appender:
         # in the cache, and those go to the disk in far fewer pieces.
         extent, headroom = max(self.extent, end), min(end, <size_t>MAX_HEADROOM)
         if extent < end + headroom // 4 and end - self.offset < SMALL_GROUP:
-            start, extent = extent, (end + headroom) // PAGE_BYTES * PAGE_BYTES
+            start, extent = extent, ((end + headroom) // PAGE_BYTES + 1) * PAGE_BYTES
             parts[0] = iovec(&zeros[0], extent - start)
             self.write(parts, 1, start)
 
