@@ -218,6 +218,12 @@ async def test_the_reads_of_a_multi_read_fail_alone(client):
     await client.create("/none")  # fires no watch
 
 
+async def test_a_null_auth_id_and_an_empty_one_are_not_repeats(client):
+    await client.call("auth", 0, "digest", b"ann:secret")
+    await client.create("/a", acl=[(31, "auth", None), (31, "auth", ""), (31, "auth", "")])
+    assert (await client.call("getACL", "/a"))[0] == [(31, "digest", digest("ann:secret"))] * 2
+
+
 async def test_digest_identities(rig, client):
     assert await client.error("create", "/a", b"", [(31, "auth", None)], 0) == -114
     await client.call("auth", 0, "digest", b"ann:secret")

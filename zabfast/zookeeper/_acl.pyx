@@ -203,10 +203,14 @@ cdef list digests_of(Span credentials):
 cdef list decode(Span wire):
     cdef Reader source = reader(wire)
     cdef list entries = []
+    cdef Span name
     for _ in range(read_count(&source)):
         permissions = read_int(&source)
         scheme = copied(read_span(&source))
-        entries.append((permissions, scheme, copied(read_span(&source))))
+        name = read_span(&source)
+        # ZooKeeper takes a null id and an empty one for two `auth` entries, not for a repeat.
+        is_null = scheme == b"auth" and not name.start
+        entries.append((permissions, scheme, None if is_null else copied(name)))
     return entries
 
 
