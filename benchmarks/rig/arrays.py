@@ -15,7 +15,7 @@ from rig.jobs import Done, Node, closed_loop
 from rig.machines import Tally
 
 WINDOW = 20_000
-CALLERS = 8
+CALLERS = 4
 """The entries in flight are split evenly between this many calls of `propose_many`."""
 
 _MIB = 1 << 20
