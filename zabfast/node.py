@@ -16,11 +16,11 @@ from zabfast._native.batch import Batch
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action
-from zabfast._replicated.calls import encode_call
+from zabfast._replicated.calls import bind_query, caller
 from zabfast.config import Config
 from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
-from zabfast.replicated import Replicated, adopt, bind_query
+from zabfast.replicated import Replicated, adopt
 from zabfast.status import Stats, Status
 
 if TYPE_CHECKING:
@@ -69,8 +69,15 @@ class Node(Generic[M]):
             raise Stopped("a node starts only once: make a new one, with an empty machine")
         self._lifecycle = Lifecycle(self._host)
         self._replica = await self._lifecycle.open(self.config, self.machine, self._serve_admin)
-        if type(self).propose is Node.propose:  # spare the hottest call a Python frame
-            vars(self)["propose"] = self._replica.backlog.propose
+        self._shorten_hot_calls()
+
+    def _shorten_hot_calls(self) -> None:
+        """A Python frame would cost these a fifth of their time. Overrides are left alone."""
+        propose, sync = self._replica.backlog.propose, self._replica.barriers.wait
+        call = caller(self.machine, propose)
+        for name, native in ("propose", propose), ("call", call), ("sync", sync):
+            if getattr(type(self), name) is getattr(Node, name):
+                vars(self)[name] = native
 
     async def close(self) -> None:
         """Hand over if leading, then stop. Calls in flight get `OutcomeUnknown`."""
@@ -111,7 +118,7 @@ class Node(Generic[M]):
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[R]:
         """Run a `@command` of a `Replicated` machine on every replica. Gives its result here."""
-        return self._replica.backlog.propose(encode_call(self.machine, command, args, kwargs))
+        return caller(self.machine, self._replica.backlog.propose)(command, *args, **kwargs)
 
     @property
     def has_room(self) -> bool:
@@ -129,10 +136,7 @@ class Node(Generic[M]):
 
     def sync(self, timeout: float | None = None) -> asyncio.Future[int]:
         """Wait until this node has applied every write acknowledged anywhere before the call."""
-        replica = self._replica
-        if replica.stopped:
-            replica.check_running()
-        return replica.barriers.add(timeout)
+        return self._replica.barriers.wait(timeout)
 
     @overload
     async def read(
@@ -146,8 +150,9 @@ class Node(Generic[M]):
         """Run a `@query` of a `Replicated` machine here, after a `sync()` unless `stale`."""
         stale = kwargs.pop("stale", False)
         run = bind_query(self.machine, query, args, kwargs)
-        self._replica.check_running()
-        if not stale:
+        if stale:
+            self._replica.check_running()
+        else:
             await self.sync()
         return run()
 

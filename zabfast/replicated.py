@@ -5,20 +5,17 @@ import logging
 from collections.abc import Callable
 from copy import deepcopy
 from functools import cache, wraps
-from typing import Any, BinaryIO, ClassVar, Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, BinaryIO, ClassVar, Self, TypeVar, cast
 
 import msgspec
 
 from zabfast._replicated import codec
-from zabfast._replicated.calls import Dispatcher, wrong_method
+from zabfast._replicated.calls import Dispatcher
 from zabfast._replicated.schema import KIND, UNGUARDED, Schema
-from zabfast._replicated.values import Comparison, detach
+from zabfast._replicated.values import Comparison
 from zabfast.machine import StateMachine
 
 F = TypeVar("F", bound=Callable[..., Any])
-M = TypeVar("M")
-P = ParamSpec("P")
-R = TypeVar("R")
 
 log = logging.getLogger(__name__)
 
@@ -157,17 +154,3 @@ def adopt(machine: Replicated) -> None:
 
 def state_of(machine: Replicated) -> dict[str, object]:
     return {name: getattr(machine, name) for name in _schema(type(machine)).fields}
-
-
-def bind_query(
-    machine: M,
-    query: Callable[Concatenate[M, P], R],
-    args: tuple[object, ...],
-    kwargs: dict[str, object],
-) -> Callable[[], R]:
-    """A function that runs the query and gives a result that later commands cannot change."""
-    name = _schema(type(machine)).queries.get(query) if isinstance(machine, Replicated) else None
-    if name is None:
-        raise wrong_method(machine, query, "query")
-    method: Callable[..., R] = getattr(machine, name)
-    return lambda: detach(method(*args, **kwargs))

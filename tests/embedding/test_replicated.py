@@ -29,8 +29,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zabfast import Local, Replicated, command, query
-from zabfast._replicated.calls import encode_call
-from zabfast.replicated import adopt, bind_query
+from zabfast._replicated.calls import bind_query, encode_call
+from zabfast.replicated import adopt
 
 
 @dataclass

@@ -21,7 +21,7 @@ from zabfast._native.frame import DATA, TRIM, Frame
 from zabfast._native.histogram import Histogram
 from zabfast._native.intake import Intake
 from zabfast.config import Config
-from zabfast.errors import NotCommitted, OutcomeUnknown, ResultLost, Stopped
+from zabfast.errors import NotCommitted, OutcomeUnknown, ResultLost
 
 _PIPELINE_FRAMES = 4  # with this many under way, small calls gather until one returns
 _MIN_CROWD = 64
@@ -61,7 +61,6 @@ class Backlog(Intake):
         self._sent_calls = 0
         self._callers = 0  # `_sent_calls` as of the latest send, since several answers may follow
         self._sequence = 0
-        self._stopped: str | None = None
 
     def trim(self, zxid: int, timeout: float | None) -> asyncio.Future[Any]:
         self.seal()
@@ -91,9 +90,7 @@ class Backlog(Intake):
             self._alarm.watch(unsent.calls.start_clocks(self._clock()))
             self._send()
 
-    def refusal(self) -> Exception:
-        if self._stopped is not None:
-            return Stopped(self._stopped)
+    def overflow(self) -> Exception:
         return NotCommitted(
             f"the backlog is full ({self.held:,} bytes, backlog_bytes={self.limit:,}):"
             f" await node.writable() first; {self._diagnose()}"
@@ -129,7 +126,8 @@ class Backlog(Intake):
 
     def disown(self, reason: str) -> None:
         """Refuse new calls, and send nothing more."""
-        self._stopped, self.limit, self._submit = reason, 0, None
+        self.shut(reason)
+        self._submit = None
 
     def stop(self, reason: str) -> None:
         self.disown(reason)

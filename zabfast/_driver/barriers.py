@@ -2,20 +2,20 @@
 
 import asyncio
 import math
-import threading
 from collections import deque
 from collections.abc import Callable
 from itertools import chain
 
 from zabfast._driver.waiting import Alarm
 from zabfast._native.calls import Calls
+from zabfast._native.gate import Gate
 from zabfast._protocol.messages import Barrier, Passed
 from zabfast.errors import NotCommitted, OutcomeUnknown
 
 MAX_WAITING = 1 << 18
 
 
-class Barriers:
+class Barriers(Gate):
     """The calls of one loop turn form a group, which is gathered, then asked about, then passed."""
 
     def __init__(
@@ -25,33 +25,24 @@ class Barriers:
         applied: Callable[[], int],
         diagnose: Callable[[], str],
     ) -> None:
-        self._timeout, self._clock = timeout, clock
-        self._applied, self._diagnose = applied, diagnose
-        self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
+        super().__init__(asyncio.get_running_loop(), MAX_WAITING, timeout)
+        self._clock, self._applied, self._diagnose = clock, applied, diagnose
         self._alarm = Alarm(clock, self._expire)
         self._submit: Callable[[Barrier], None] | None = None
         self._number = 0
-        self._waiting = 0
-        self._open: Calls | None = None
         self._gathered: list[Calls] = []
         self._asked: list[Calls] = []
         self._passed: deque[tuple[int, Calls]] = deque()  # each waits for its zxid to be applied
 
-    def add(self, timeout: float | None) -> asyncio.Future[int]:
-        if threading.get_ident() != self._thread:
-            raise RuntimeError("a Node belongs to its loop's thread; threads use BlockingNode")
-        if timeout is None:
-            timeout = self._timeout
-        elif not timeout >= 0:
-            raise ValueError(f"timeout must be a number of seconds, not {timeout}")
-        if self._waiting >= MAX_WAITING:
-            raise NotCommitted(f"{MAX_WAITING:,} sync() calls are waiting; {self._diagnose()}")
-        if self._open is None:
-            self._open = Calls(self._loop)
-            self._loop.call_soon(self._gather)
-        self._waiting += 1
-        return self._open.add(timeout)
+    def flush(self) -> None:
+        self.flush_due = False
+        if self.calls:
+            self._alarm.watch(self.calls.start_clocks(self._clock()))
+            self._gathered.append(self.take_calls())
+            self._ask()
+
+    def overflow(self) -> Exception:
+        return NotCommitted(f"{MAX_WAITING:,} sync() calls are waiting; {self._diagnose()}")
 
     def connect(self, submit: Callable[[Barrier], None] | None) -> None:
         self._submit = submit
@@ -69,26 +60,20 @@ class Barriers:
         while self._passed and self._passed[0][0] <= self._applied():
             calls = self._passed.popleft()[1]
             calls.answer_all(self._applied())
-            self._waiting -= len(calls)
+            self.held -= len(calls)
 
     def forget_abandoned(self) -> None:
         """Without a quorum nothing is answered, so cancelled and expired calls would pile up."""
-        self._waiting -= sum(len(calls) for calls in self._gathered)
+        self.held -= sum(len(calls) for calls in self._gathered)
         self._gathered = [calls for calls in self._gathered if not calls.abandoned()]
-        self._waiting += sum(len(calls) for calls in self._gathered)
+        self.held += sum(len(calls) for calls in self._gathered)
 
     def stop(self, reason: str) -> None:
+        self.shut(reason)
         self._submit = None
-        self._gather()
+        self.flush()
         self._fail(math.inf, reason)
         self._alarm.cancel()
-
-    def _gather(self) -> None:
-        if self._open is not None:
-            self._alarm.watch(self._open.start_clocks(self._clock()))
-            self._gathered.append(self._open)
-            self._open = None
-            self._ask()
 
     def _ask(self) -> None:
         # A call never joins a question already asked: the answer could predate the call.

@@ -18,6 +18,7 @@ running: WeakSet[Replica] = WeakSet()
 def _disown(replica: Replica) -> None:
     replica.stopped = Stopped(_REASON)
     replica.backlog.disown(_REASON)
+    replica.barriers.shut(_REASON)
     # Pointed at nothing rather than closed, as their owners may yet close them.
     nothing = os.open(os.devnull, os.O_RDWR)
     for fd in (*replica.mesh.descriptors(), *replica.directory.descriptors()):

@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
-from zabfast._native.clock cimport microseconds
+from zabfast._native.clock cimport coarse_microseconds
 from zabfast._native.frame cimport Frame
 from zabfast._native.pending cimport SINGLE
 from zabfast._native.zxid cimport zxid_t
@@ -24,9 +24,6 @@ cdef class Calls:
 
     def __len__(self):
         return len(self.waiting)
-
-    def add(self, double timeout):
-        return self.enrol(SINGLE, timeout)
 
     def start_clocks(self, double now):
         """Start the timeouts of the calls added since last time. Returns their first deadline."""
@@ -153,8 +150,8 @@ cdef class ApplyLoop:
 
     cdef inline run_one(self, Frame frame, uint32_t index):
         if index & PULSE_CHECK_MASK == PULSE_CHECK_MASK:
-            if microseconds() - self.pulsed > PULSE_MICROSECONDS:
-                self.pulsed = microseconds()
+            if coarse_microseconds() - self.pulsed > PULSE_MICROSECONDS:
+                self.pulsed = coarse_microseconds()
                 self.pulse()
         return self.apply(frame.header.first + index, frame.entry(index))
 

@@ -5,6 +5,7 @@ rest of a write. These are settled in silence, and then a whole frame's are noti
 """
 
 cimport cython
+from cpython.object cimport PyObject
 
 import asyncio
 from contextvars import copy_context
@@ -14,6 +15,10 @@ cdef extern from "Python.h":
     int PyContext_Enter(object context) except -1
     int PyContext_Exit(object context) except -1
     bint PyCFunction_Check(object function)
+    PyObject* Py_NewRef(object value)
+    void PyErr_SetObject(object type, object value)
+    ctypedef struct PyTypeObject:
+        void* tp_iternext
 
 
 @cython.final
@@ -27,16 +32,6 @@ cdef class Pending:
 
     def __await__(self):
         return self
-
-    def __next__(self):
-        if not self.settled:
-            self._asyncio_future_blocking = self.yielded = True
-            return self
-        if self.failure is not None:
-            self.failure.result()
-        if self.value is None:
-            raise StopIteration
-        raise StopIteration(self.value)
 
     def get_loop(self):
         return self._loop
@@ -112,7 +107,7 @@ cdef class Pending:
         """Run the callbacks, once each.
 
         A task looks at its future only to see whether it failed, and is much quicker about it
-        with a real one. So it is shown `success`, and gets the result from `__next__`.
+        with a real one. So it is shown `success`, and gets the result from `advance`.
         """
         if self.wakeup is not None:
             wakeup, self.wakeup = self.wakeup, None
@@ -134,3 +129,19 @@ cdef class Pending:
         finally:
             PyContext_Exit(context)
         return 0
+
+
+cdef PyObject* advance(Pending call) except? NULL:
+    """One step of `await call`. NULL ends it, with the result in a StopIteration if not None."""
+    if not call.settled:
+        call._asyncio_future_blocking = call.yielded = True
+        return Py_NewRef(call)
+    if call.failure is not None:
+        call.failure.result()
+    if call.value is not None:
+        PyErr_SetObject(StopIteration, StopIteration(call.value))
+    return NULL
+
+
+# As `__next__` it would have to raise each result, and the traceback adds a third to a call's cost.
+(<PyTypeObject*>Pending).tp_iternext = <void*>advance

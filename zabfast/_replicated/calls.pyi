@@ -1,8 +1,10 @@
 from collections.abc import Callable, Iterable
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 from msgspec import Struct
 from typing_extensions import disjoint_base
+
+_R = TypeVar("_R")
 
 @final
 class Command:
@@ -21,6 +23,7 @@ class Interface:
         self,
         by_method: dict[object, Command],
         by_record: dict[type[Struct], Command],
+        queries: dict[object, str],
         decode: Callable[[bytes], object],
         fields: Iterable[str],
         unreplicated: Iterable[str],
@@ -40,4 +43,7 @@ class Dispatcher:
 def encode_call(
     machine: object, command: object, args: tuple[object, ...], kwargs: dict[str, object]
 ) -> bytes: ...
-def wrong_method(machine: object, method: object, kind: str) -> TypeError: ...
+def caller(machine: object, propose: Callable[[bytes], _R]) -> Callable[..., _R]: ...
+def bind_query(
+    machine: object, query: Callable[..., _R], args: tuple[object, ...], kwargs: dict[str, object]
+) -> Callable[[], _R]: ...

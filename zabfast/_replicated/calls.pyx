@@ -93,17 +93,19 @@ cdef class Command:
 
 @cython.final
 cdef class Interface:
-    """What a machine's class accepts: its commands, and the attributes that may be set."""
+    """What a machine's class accepts: commands, queries, and the attributes that may be set."""
 
     cdef dict by_method  # each method that a caller may name, overridden ones included
     cdef dict by_record
+    cdef dict query_names  # by method, likewise
     cdef frozenset fields
     cdef frozenset unreplicated
     cdef object decode
 
-    def __init__(self, dict by_method, dict by_record, decode, fields, unreplicated):
+    def __init__(self, dict by_method, dict by_record, dict queries, decode, fields, unreplicated):
         self.by_method = by_method
         self.by_record = by_record
+        self.query_names = queries
         self.decode = decode
         self.fields = frozenset(fields)
         self.unreplicated = frozenset(unreplicated)
@@ -182,7 +184,7 @@ cdef refusal(machine, data, error):
     )
 
 
-def encode_call(machine, command, tuple args not None, dict kwargs not None):
+cpdef bytes encode_call(machine, command, tuple args, dict kwargs):
     """The entry that runs `command` on every replica. Raises TypeError if the call is wrong."""
     cdef Command found = None
     if isinstance(machine, Dispatcher):
@@ -192,7 +194,27 @@ def encode_call(machine, command, tuple args not None, dict kwargs not None):
     return found.entry(args, kwargs)
 
 
-cpdef wrong_method(machine, method, str kind):
+def caller(machine, propose):
+    """A function that proposes the entry for a command and its arguments."""
+
+    def call(command, /, *args, **kwargs):
+        return propose(encode_call(machine, command, args, kwargs))
+
+    return call
+
+
+def bind_query(machine, query, tuple args not None, dict kwargs not None):
+    """A function that runs the query and gives a result that later commands cannot change."""
+    name = None
+    if isinstance(machine, Dispatcher):
+        name = (<Dispatcher>machine)._interface.query_names.get(query)
+    if name is None:
+        raise wrong_method(machine, query, "query")
+    method = getattr(machine, name)
+    return lambda: detach(method(*args, **kwargs))
+
+
+cdef wrong_method(machine, method, str kind):
     if not isinstance(machine, Dispatcher):
         return TypeError(f"a {kind} needs a node whose machine is a Replicated")
     owner, name = type(machine).__name__, getattr(method, "__qualname__", method)

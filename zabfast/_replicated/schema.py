@@ -45,7 +45,6 @@ class Schema:
         self._unreplicated = {"time", "__orig_class__"}  # the second is set by generic classes
         self._read_annotations()
         self._read_members()
-        self.queries = self._methods("query")
         self.interface = self._interface()
 
     def _where(self, name: str) -> str:
@@ -106,6 +105,7 @@ class Schema:
         return Interface(
             {method: commands[name][1] for method, name in self._methods("command").items()},
             by_record,
+            self._methods("query"),
             codec.decoder(Union[(_NO_COMMAND, *by_record)]).decode,
             self.fields,
             self._unreplicated,
