@@ -4,7 +4,9 @@ import asyncio
 import dataclasses
 import io
 import random
+from array import array
 from collections import deque
+from itertools import accumulate
 
 from support.zkwire import OPEN_ACL, OPS, XIDS, Event, Reply, Request, _unpack_reply, pack, unpack
 
@@ -15,9 +17,10 @@ from zabfast.zookeeper._front import Front
 EPOCH = 1
 
 
-class Batch(list):
+class Batch:
     def __init__(self, entries, first, time, local=False):
-        super().__init__(entries)
+        self.data = memoryview(b"".join(entries))
+        self.ends = memoryview(array("I", accumulate(map(len, entries))))
         self.zxids = range(first, first + len(entries))
         self.time = time
         self.local = local

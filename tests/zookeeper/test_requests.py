@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from random import Random
 
 import pytest
 from support.zkrig import Rig
@@ -284,3 +285,21 @@ async def test_a_turn_makes_one_proposal_and_one_write_a_connection(rig):
     rig.front.node.cut_off = False
     await rig.run()
     assert [(client.writes, len(client.messages())) for client in clients] == [(1, 20)] * 3
+
+
+async def test_every_path_is_found_as_thousands_come_and_go():
+    client, random, present = await Rig().connect(), Random(0), set()
+    paths = [f"/{number}" for number in range(2000)]  # which fill the index almost to its limit
+    for share in 1, 0.5, 0.1, 0.9, 0.5:
+        chosen = random.sample(paths, int(share * len(paths)))
+        await client.exchange(
+            *(
+                request("delete", path, -1)
+                if path in present
+                else request("create", path, b"", OPEN_ACL, 0)
+                for path in chosen
+            )
+        )
+        present ^= set(chosen)
+        replies = await client.exchange(*(request("exists", path, False) for path in paths))
+        assert [not reply.error for reply in replies] == [path in present for path in paths]

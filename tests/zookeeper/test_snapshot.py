@@ -134,3 +134,13 @@ def test_later_formats_are_refused():
         Machine().apply_batch(Batch([b"\2\1"], 1, 0.0))
     with pytest.raises(ValueError, match="kind 99"):
         Machine().apply_batch(Batch([b"\1\x63"], 1, 0.0))
+
+
+@pytest.mark.parametrize("number", [0, 2**31 - 1, -(2**31), -1_000_000_000, -999_999_999, -1])
+async def test_a_sequence_number_that_has_wrapped_keeps_its_sign(number):
+    rig = Rig()
+    await (await rig.connect()).create("/queue")
+    # The last znode's last field, before the empty block, counts the children it ever had.
+    aged = rig.snapshots()[0][:-8] + number.to_bytes(4, signed=True) + bytes(4)
+    rig.front.node.machine.restore(io.BytesIO(aged))
+    assert await (await rig.connect()).create("/queue/n", flags=2) == f"/queue/n{number:010}"

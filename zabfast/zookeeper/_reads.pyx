@@ -5,13 +5,13 @@ from libc.stdint cimport int64_t
 from zabfast.zookeeper cimport _codes as codes
 from zabfast.zookeeper._acl cimport Acl, allows
 from zabfast.zookeeper._paths cimport has_nul
-from zabfast.zookeeper._tree cimport NOWHERE, ROOT
+from zabfast.zookeeper._tree cimport ROOT
 from zabfast.zookeeper._watches cimport Table
 from zabfast.zookeeper._wire cimport (
     Reader, copied, put_int, put_multi_end, put_multi_failure, put_multi_header, put_raw, put_span,
     read_byte, read_count, read_int, read_long, read_multi_header, read_span, reader, span,
 )
-from zabfast.zookeeper._znode cimport Znode, data_of, path_of, put_stat
+from zabfast.zookeeper._znode cimport NOWHERE, Znode, data_of, path_of, put_stat
 
 cdef enum:
     # A short multiRead can name a large znode thousands of times.

@@ -5,7 +5,7 @@ from zabfast.zookeeper._changes cimport Changes
 from zabfast.zookeeper._client cimport Client
 from zabfast.zookeeper._tree cimport Tree
 from zabfast.zookeeper._watches cimport Watches
-from zabfast.zookeeper._wire cimport Buffer, Reader
+from zabfast.zookeeper._wire cimport Buffer, Reader, Span
 
 
 @cython.final
@@ -34,7 +34,7 @@ cdef class State:
     cdef int reset(self, Tree tree) except -1
     cdef Session resumable(self, int64_t id, bytes secret)
     cdef int detach(self, Client client) except -1
-    cdef int _apply(self, bytes entry, bint local) except -1
+    cdef int _apply(self, Span entry, bint local) except -1
     cdef Session _claimed(self, Reader* source)
     cdef int _request(self, Reader* source) except -1
     cdef int _connect(self, Reader* source, bint local) except -1

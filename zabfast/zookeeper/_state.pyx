@@ -5,16 +5,18 @@ Nothing that a local client does in return touches the replicated fields.
 """
 
 cimport cython
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from libc.stdint cimport uint32_t
 
 from zabfast.zookeeper cimport _entries as entries
 from zabfast.zookeeper._client cimport ADMITTED, AHEAD, EXPIRED, OVERTAKEN, Verdict
 from zabfast.zookeeper._codes cimport CLOSE_SESSION, OK
-from zabfast.zookeeper._tree cimport CONFIG, NOWHERE
+from zabfast.zookeeper._tree cimport CONFIG
 from zabfast.zookeeper._wire cimport (
-    contents, copied, read_byte, read_int, read_long, read_span, reader, rest, span,
+    contents, copied, read_byte, read_int, read_long, read_span, reader, rest, span, take,
 )
 from zabfast.zookeeper._writes cimport Sender, write
-from zabfast.zookeeper._znode cimport CONTAINER, Znode, data_of, path_of
+from zabfast.zookeeper._znode cimport CONTAINER, NOWHERE, Znode, data_of, path_of
 
 
 @cython.final
@@ -45,12 +47,16 @@ cdef class State:
     def apply_batch(self, batch):
         cdef bint local = batch.local
         cdef Client client
+        data, table = memoryview(batch.data), memoryview(batch.ends)
+        cdef Reader source = reader(Span(<char*>PyMemoryView_GET_BUFFER(data).buf, len(data)))
+        cdef const uint32_t* ends = <uint32_t*>PyMemoryView_GET_BUFFER(table).buf
+        cdef Py_ssize_t index
         self.changes.time = <int64_t>(batch.time * 1000)
         self.zxid = batch.zxids.start - 1
-        for entry in batch:
+        for index in range(len(table)):
             self.zxid += 1
             self.changes.zxid = self.zxid
-            self._apply(entry, local)
+            self._apply(take(&source, ends[index] - (ends[index - 1] if index else 0)), local)
         for client in self.unsettled:
             client.settle()
         self.unsettled.clear()
@@ -84,8 +90,8 @@ cdef class State:
             session.client = None
         return self.watches.forget(client)
 
-    cdef int _apply(self, bytes entry, bint local) except -1:
-        cdef Reader source = reader(span(entry))
+    cdef int _apply(self, Span entry, bint local) except -1:
+        cdef Reader source = reader(entry)
         cdef int version = read_byte(&source)
         cdef int kind = read_byte(&source)
         if version != entries.FORMAT:

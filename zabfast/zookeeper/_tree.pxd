@@ -1,24 +1,15 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t
 
 from zabfast.zookeeper._acl cimport Acl
+from zabfast.zookeeper._index cimport Index
 from zabfast.zookeeper._wire cimport Span
-from zabfast.zookeeper._znode cimport Stat, Znode
+from zabfast.zookeeper._znode cimport Slot, Stat, Znode
 
 cdef enum:
-    NOWHERE = -1
     # The built-in znodes have the first slots.
     ROOT = 0
     CONFIG = 3
-
-cdef struct Slot:
-    Znode* node  # NULL while vacant
-    uint32_t hash
-    int32_t next_in_bucket
-    int32_t parent
-    int32_t first_child
-    int32_t next_sibling
-    int32_t previous_sibling
 
 
 @cython.final
@@ -33,7 +24,7 @@ cdef class Tree:
     cdef Slot* slots
     cdef int32_t used
     cdef int32_t capacity
-    cdef int32_t* buckets
+    cdef Index index
     cdef list vacant
     cdef dict owned
     cdef list pasts
@@ -58,7 +49,6 @@ cdef class Tree:
     cdef int _grow(self) except -1
     cdef int32_t _new_slot(self) except -1
     cdef int _place(self, int32_t slot, Znode* node) except -1
-    cdef void _chain(self, int32_t slot) noexcept
     cdef void _link(self, int32_t slot, int32_t parent) noexcept
     cdef void _unlink(self, int32_t slot) noexcept
     cdef void _count_descendants(self, int32_t ancestor, int32_t change) noexcept

@@ -1,8 +1,8 @@
 """Storage for the znodes.
 
-Znodes sit in an array of slots, which links them by number into a hash table of paths and into
-lists of siblings. Python's collector sees none of them. A new znode takes the lowest vacant slot,
-so replicas agree on slots, and their snapshots agree byte for byte.
+Znodes sit in an array of slots, which links them by number into lists of siblings. Python's
+collector sees none of them. A new znode takes the lowest vacant slot, so replicas agree on slots,
+and their snapshots agree byte for byte.
 
 Freezing the tree for a snapshot copies nothing. Instead, the first change to a slot that the
 snapshot has yet to reach puts a copy aside.
@@ -12,24 +12,16 @@ from heapq import heappop, heappush
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
-from libc.string cimport memset
+from libc.stdint cimport uint32_t
 
 from zabfast.zookeeper._acl cimport allows, for_everyone
 from zabfast.zookeeper._codes cimport MAY_READ, NO_AUTH, NO_NODE, OK
 from zabfast.zookeeper._paths cimport parent_of
-from zabfast.zookeeper._wire cimport same, span
+from zabfast.zookeeper._wire cimport span
 from zabfast.zookeeper._znode cimport (
-    CONTAINER, PERSISTENT, copy_with, data_of, fill, free_znode, new_znode, path_of,
+    CONTAINER, NOWHERE, PERSISTENT, copy_with, data_of, fill, free_znode, new_znode, path_of,
 )
 
-
-cdef extern from "Python.h":
-    ctypedef struct PyHash_FuncDef:
-        Py_hash_t (*hash)(const void*, Py_ssize_t) noexcept
-    PyHash_FuncDef* PyHash_GetFuncDef()
-
-# Python's own keyed hash, so that no choice of paths can fill one bucket.
-cdef PyHash_FuncDef* hasher = PyHash_GetFuncDef()
 cdef Znode was_vacant  # its address marks a slot that was filled after the freeze
 
 
@@ -50,13 +42,13 @@ cdef class Tree:
         self.vacant = []  # a heap
         self.owned = {}  # a session, or CONTAINER for containers and TTL nodes: a set of slots
         self.pasts = []
+        self.index = Index()
         self._grow()
 
     def __dealloc__(self):
         for slot in range(self.used):
             free_znode(self.slots[slot].node)
         PyMem_Free(self.slots)
-        PyMem_Free(self.buckets)
 
     cdef int plant(self) except -1:
         """Give an empty tree its built-in znodes."""
@@ -69,15 +61,7 @@ cdef class Tree:
         return self.link_loaded()
 
     cdef int32_t find(self, Span path) noexcept:
-        if path.size == 0:
-            return ROOT  # as in ZooKeeper
-        cdef uint32_t hash = <uint32_t>hasher.hash(path.start, path.size)
-        cdef int32_t slot = self.buckets[hash & (self.capacity - 1)]
-        while slot != NOWHERE:
-            if self.slots[slot].hash == hash and same(path_of(self.slots[slot].node), path):
-                break
-            slot = self.slots[slot].next_in_bucket
-        return slot
+        return self.index.find(path, self.slots) if path.size else ROOT  # as in ZooKeeper
 
     cdef int access(self, int32_t slot, int permissions, Span credentials) except -1:
         """OK if `find` found a znode and its access list grants any of `permissions`."""
@@ -95,12 +79,9 @@ cdef class Tree:
     cdef int remove(self, int32_t slot) except -1:
         """For a znode without children."""
         cdef Znode* node = self.slots[slot].node
-        cdef int32_t* link = &self.buckets[self.slots[slot].hash & (self.capacity - 1)]
         self._preserve(slot)
         self._unlink(slot)
-        while link[0] != slot:
-            link = &self.slots[link[0]].next_in_bucket
-        link[0] = self.slots[slot].next_in_bucket
+        self.index.remove(path_of(node), slot)
         if node.stat.owner != PERSISTENT:
             owner = max(node.stat.owner, CONTAINER)
             self.owned[owner].remove(slot)
@@ -190,34 +171,25 @@ cdef class Tree:
         return self.used - 1
 
     cdef int _grow(self) except -1:
-        """Rehashing reads only the slots, so a million take a few ms."""
         cdef size_t capacity = 2 * <size_t>max(self.capacity, 8)
-        if capacity > 1 << 30:
+        cdef void* slots = NULL
+        if capacity <= 1 << 30:
+            self.index.reserve(capacity)
+            slots = PyMem_Realloc(self.slots, capacity * sizeof(Slot))
+        if not slots:
             raise MemoryError("too many znodes")
-        self.slots = <Slot*>resized(self.slots, capacity * sizeof(Slot))
-        self.buckets = <int32_t*>resized(self.buckets, capacity * sizeof(int32_t))
-        self.capacity = capacity
-        memset(self.buckets, NOWHERE, capacity * sizeof(int32_t))
-        for slot in range(self.used):
-            if self.slots[slot].node:
-                self._chain(slot)
+        self.slots, self.capacity = <Slot*>slots, capacity
         return 0
 
     cdef int _place(self, int32_t slot, Znode* node) except -1:
-        cdef uint32_t hash = <uint32_t>hasher.hash(path_of(node).start, node.path_size)
-        self.slots[slot] = Slot(node, hash, NOWHERE, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
-        self._chain(slot)
+        self.slots[slot] = Slot(node, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
+        self.index.add(path_of(node), slot)
         self.count += 1
         self.ephemerals += node.stat.owner > 0
         self.data_bytes += node.path_size + data_of(node).size
         if node.stat.owner != PERSISTENT:
             self.owned.setdefault(max(node.stat.owner, CONTAINER), set()).add(slot)
         return 0
-
-    cdef void _chain(self, int32_t slot) noexcept:
-        cdef int32_t* bucket = &self.buckets[self.slots[slot].hash & (self.capacity - 1)]
-        self.slots[slot].next_in_bucket = bucket[0]
-        bucket[0] = slot
 
     cdef void _link(self, int32_t slot, int32_t parent) noexcept:
         cdef int32_t sibling = self.slots[parent].first_child
@@ -244,10 +216,3 @@ cdef class Tree:
         while ancestor != NOWHERE:
             self.slots[ancestor].node.descendants += change
             ancestor = self.slots[ancestor].parent
-
-
-cdef void* resized(void* memory, size_t size) except NULL:
-    memory = PyMem_Realloc(memory, size)
-    if not memory:
-        raise MemoryError()
-    return memory

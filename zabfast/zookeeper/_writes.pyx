@@ -4,17 +4,16 @@ Every replica runs these on the bytes that the client sent, so they depend on no
 """
 
 from libc.stdint cimport uint32_t
-from libc.stdio cimport snprintf
 
 from zabfast.zookeeper cimport _codes as codes
 from zabfast.zookeeper._acl cimport Acl, may_use_ttl, read_acl, resolve
 from zabfast.zookeeper._paths cimport is_valid, names_a_parent, parent_of
-from zabfast.zookeeper._tree cimport CONFIG, NOWHERE, Tree
+from zabfast.zookeeper._tree cimport CONFIG, Tree
 from zabfast.zookeeper._wire cimport (
-    Reader, contents, put_multi_end, put_multi_failure, put_multi_header, put_raw, put_span,
-    read_int, read_long, read_multi_header, read_span, reader,
+    Reader, contents, extend, put_byte, put_multi_end, put_multi_failure, put_multi_header, put_raw,
+    put_span, read_int, read_long, read_multi_header, read_span, reader,
 )
-from zabfast.zookeeper._znode cimport CONTAINER, PERSISTENT, Znode, put_stat
+from zabfast.zookeeper._znode cimport CONTAINER, NOWHERE, PERSISTENT, Znode, put_stat
 
 cdef enum:  # a create's mode
     EPHEMERAL = 1
@@ -200,10 +199,17 @@ cdef int64_t owner(Sender* sender, Operation* operation) noexcept:
 
 
 cdef Span with_number(Span path, int32_t number) except *:
-    cdef char[12] digits
+    """Append the number as "%010d" would, in a tenth of printf's time."""
+    cdef uint32_t left = abs(<int64_t>number)
+    cdef int place, places = 9 if -1_000_000_000 < number < 0 else 10
     numbered.size = 0
     put_raw(numbered, path.start, path.size)
-    put_raw(numbered, digits, snprintf(digits, sizeof(digits), "%010d", number))
+    if number < 0:
+        put_byte(numbered, c"-")
+    cdef char* digits = extend(numbered, places)
+    for place in reversed(range(places)):
+        digits[place] = c"0" + left % 10u
+        left //= 10u
     return contents(numbered)
 
 

@@ -32,6 +32,16 @@ cdef struct Znode:
     uint32_t children
     uint32_t descendants
 
+cdef enum:
+    NOWHERE = -1
+
+cdef struct Slot:  # a znode's place in the tree, whose links are the numbers of other slots
+    Znode* node  # NULL while vacant
+    int32_t parent
+    int32_t first_child
+    int32_t next_sibling
+    int32_t previous_sibling
+
 
 cdef inline Span path_of(const Znode* node) noexcept:
     return Span(<const char*>(node + 1), node.path_size)
