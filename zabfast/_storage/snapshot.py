@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 NAME_PATTERN = re.compile(r"snapshot-[0-9a-f]{16}-[0-9a-f]+")
-_SYNC_BYTES = 8 << 20  # sync as we go: one huge flush would stall the log's syncs behind it
+_SYNC_BYTES = 2 << 20  # sync as we go: one huge flush would stall the log's syncs behind it
 
 
 class SnapshotHeader(blocks.Versioned, frozen=True, kw_only=True):
