@@ -18,7 +18,7 @@ cdef extern from "<sys/uio.h>" nogil:
 cdef enum:
     RECORDS_PER_WRITE = 256
     PAGE_BYTES = 1 << 12
-    SMALL_GROUP = 1 << 17
+    SMALL_GROUP = 1 << 16
     MAX_HEADROOM = 1 << 20
 
 cdef char[MAX_HEADROOM + PAGE_BYTES] zeros
