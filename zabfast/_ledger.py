@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 import msgspec
 
+from zabfast._native.draft import Draft
 from zabfast._native.frame import DATA, MEMBERSHIP, Frame
 from zabfast.errors import ConfigError, ProtocolError
 
@@ -63,6 +64,11 @@ class Ledger(msgspec.Struct):
 
     def copy(self) -> Self:
         return msgspec.structs.replace(self, sequences=self.sequences.copy())
+
+
+def encode_membership(membership: Membership) -> Frame:
+    draft = Draft().extend([msgspec.msgpack.encode(membership)])
+    return draft.seal(MEMBERSHIP, LEADER_ORIGIN, 0, 0)
 
 
 def decode_membership(frame: Frame) -> Membership:

@@ -20,8 +20,7 @@ from xxhash import xxh3_64_intdigest
 from zabfast._admin import archive
 from zabfast._admin.manifest import Manifest, Part
 from zabfast._admin.meter import Meter
-from zabfast._ledger import Ledger, Membership
-from zabfast._native.draft import Draft
+from zabfast._ledger import Ledger, Membership, encode_membership
 from zabfast._native.frame import MEMBERSHIP, Frame
 from zabfast._native.worker import Worker
 from zabfast._native.zxid import epoch_of
@@ -128,8 +127,7 @@ class _Builder:
 
     def _append(self, frame: Frame) -> None:
         if frame.kind == MEMBERSHIP:
-            draft = Draft().extend([msgspec.msgpack.encode(self._members)])
-            fresh = draft.seal(MEMBERSHIP, frame.origin, frame.incarnation, frame.sequence)
+            fresh = encode_membership(self._members)
             frame = fresh.stamp(frame.first, frame.previous, frame.hint, frame.time)
         if self._segment.end >= _SEGMENT_BYTES:
             self._segment = self._start_segment(self._segment.number + 1, self._segment.last)

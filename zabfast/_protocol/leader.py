@@ -3,10 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from zabfast._ledger import LEADER_ORIGIN, Membership
-from zabfast._native.draft import Draft
+from zabfast._ledger import Membership, encode_membership
 from zabfast._native.frame import MEMBERSHIP, Frame
 from zabfast._native.quorum import Quorum
 from zabfast._native.zxid import next_zxid
@@ -102,8 +99,7 @@ class Leader(Candidate):
 
     def propose_membership(self, membership: Membership) -> None:
         """It takes effect now: every quorum uses the latest membership in the log."""
-        draft = Draft().extend([msgspec.msgpack.encode(membership)])
-        self._propose(draft.seal(MEMBERSHIP, LEADER_ORIGIN, 0, 0))
+        self._propose(encode_membership(membership))
         self._recount()
 
     def _propose_once(self, frame: Frame) -> None:
