@@ -36,7 +36,7 @@ def parse() -> argparse.Namespace:
     add("--wide", action="store_true", help="the wide rows, in place of those with targets")
     add("--plot", type=Path, metavar="FILE", help="latency against throughput, as PNG or SVG")
     add("--runs", type=int, default=3, help="runs to take the median of (3)")
-    add("--seconds", type=float, default=2, help="length of a run, after its warm-up (2)")
+    add("--seconds", type=float, default=3, help="length of a run, after its warm-up (3)")
     add("--no-peers", action="store_true", help="measure only zabfast")
     add("--dir", type=Path, help="where the replicas keep their data (the temporary directory)")
     add("--json", type=Path, metavar="FILE", help="write the rows and every run's figures")
