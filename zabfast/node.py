@@ -16,7 +16,7 @@ from zabfast._native.batch import Batch
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action
-from zabfast._replicated.calls import bind_query, caller
+from zabfast._replicated.calls import bind_query, caller, encode_call
 from zabfast.config import Config
 from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
@@ -72,7 +72,7 @@ class Node(Generic[M]):
         self._shorten_hot_calls()
 
     def _shorten_hot_calls(self) -> None:
-        """A Python frame would cost these a fifth of their time. Overrides are left alone."""
+        """Spare each of these a Python frame. Overrides are left alone."""
         propose, sync = self._replica.backlog.propose, self._replica.barriers.wait
         call = caller(self.machine, propose)
         for name, native in ("propose", propose), ("call", call), ("sync", sync):
@@ -118,7 +118,7 @@ class Node(Generic[M]):
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[R]:
         """Run a `@command` of a `Replicated` machine on every replica. Gives its result here."""
-        return caller(self.machine, self._replica.backlog.propose)(command, *args, **kwargs)
+        return self._replica.backlog.propose(encode_call(self.machine, command, args, kwargs))
 
     @property
     def has_room(self) -> bool:
@@ -150,9 +150,8 @@ class Node(Generic[M]):
         """Run a `@query` of a `Replicated` machine here, after a `sync()` unless `stale`."""
         stale = kwargs.pop("stale", False)
         run = bind_query(self.machine, query, args, kwargs)
-        if stale:
-            self._replica.check_running()
-        else:
+        self._replica.check_running()
+        if not stale:
             await self.sync()
         return run()
 

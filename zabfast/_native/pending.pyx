@@ -143,5 +143,5 @@ cdef PyObject* advance(Pending call) except? NULL:
     return NULL
 
 
-# As `__next__` it would have to raise each result, and the traceback adds a third to a call's cost.
+# As `__next__` it would have to raise each result, and pay for a traceback entry every time.
 (<PyTypeObject*>Pending).tp_iternext = <void*>advance

@@ -57,7 +57,7 @@ cdef class Index:
         self.buckets[gap].slot = NOWHERE
 
     cdef int reserve(self, size_t paths) except -1:
-        """Grow to hold this many, a power of two. It reads no path, so a million take a few ms."""
+        """Grow to hold this many, a power of two. It reads no path, which keeps the pause short."""
         cdef Bucket* old = self.buckets
         cdef size_t at, old_size = self.mask + 1 if old else 0
         cdef void* grown = PyMem_Malloc(2 * paths * sizeof(Bucket))

@@ -172,12 +172,12 @@ cdef class Tree:
 
     cdef int _grow(self) except -1:
         cdef size_t capacity = 2 * <size_t>max(self.capacity, 8)
-        cdef void* slots = NULL
-        if capacity <= 1 << 30:
-            self.index.reserve(capacity)
-            slots = PyMem_Realloc(self.slots, capacity * sizeof(Slot))
-        if not slots:
+        if capacity > 1 << 30:
             raise MemoryError("too many znodes")
+        self.index.reserve(capacity)
+        cdef void* slots = PyMem_Realloc(self.slots, capacity * sizeof(Slot))
+        if not slots:
+            raise MemoryError()
         self.slots, self.capacity = <Slot*>slots, capacity
         return 0
 

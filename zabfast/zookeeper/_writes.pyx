@@ -199,7 +199,7 @@ cdef int64_t owner(Sender* sender, Operation* operation) noexcept:
 
 
 cdef Span with_number(Span path, int32_t number) except *:
-    """Append the number as "%010d" would, in a tenth of printf's time."""
+    """Append the number as "%010d" would. printf itself is slow enough to show in profiles."""
     cdef uint32_t left = abs(<int64_t>number)
     cdef int place, places = 9 if -1_000_000_000 < number < 0 else 10
     numbered.size = 0
