@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from zabfast import Batch
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA
-from zabfast._native.inbox import Inbox
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA
+from zabfast._native.wire.inbox import Inbox
 
 SHAPES = {
     "1 x 100 B": [bytes(100)],

@@ -5,10 +5,10 @@ Both see the same frames, and the same acks: one for each frame from each voter.
 
 import pytest
 
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA
-from zabfast._native.quorum import Quorum, majority
-from zabfast._native.ring import Ring
+from zabfast._native.broadcast.quorum import Quorum, majority
+from zabfast._native.broadcast.ring import Ring
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA
 
 BASE = 1 << 32
 VOTERS = (1, 2, 3)

@@ -4,7 +4,7 @@ from itertools import cycle
 
 import pytest
 
-from zabfast._native.quorum import Quorum, majority
+from zabfast._native.broadcast.quorum import Quorum, majority
 
 
 def with_quorum(voters, acks):

@@ -1,6 +1,6 @@
 """Zxid arithmetic as Python calls it. The hot path inlines it, and pays for no call."""
 
-from zabfast._native.zxid import counter_of, epoch_of, follows, make_zxid, next_zxid
+from zabfast._native.wire.zxid import counter_of, epoch_of, follows, make_zxid, next_zxid
 
 LAST = 7 << 32 | 1000
 

@@ -1,7 +1,7 @@
 """Fast, durable replication for Python: ZooKeeper's Zab protocol on a Cython hot path."""
 
-from zabfast._native.batch import Batch
-from zabfast._native.frame import MAX_ENTRY_BYTES
+from zabfast._native.wire.batch import Batch
+from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._protocol.messages import Role
 from zabfast._replicated.schema import Local
 from zabfast.blocking import BlockingNode

@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
 
-from zabfast._native.batch import Batch
-from zabfast._native.frame import MAX_ENTRY_BYTES
+from zabfast._native.wire.batch import Batch
+from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._replicated.calls import encode_call
 from zabfast._threads.bridge import Bridge
 from zabfast.config import Config

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from zabfast._address import is_wildcard, split_address
-from zabfast._ledger import MAX_MEMBERS, Membership, check_id
-from zabfast._native.quorum import MAX_VOTERS
+from zabfast._native.broadcast.quorum import MAX_VOTERS
+from zabfast._summary import MAX_MEMBERS, Membership, check_id
 from zabfast.errors import ConfigError
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from zabfast._native.batch import Batch
+from zabfast._native.wire.batch import Batch
 
 
 class StateMachine(ABC):

@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from zabfast._native.zxid import counter_of, epoch_of
+from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol.messages import Role
 from zabfast.node import Node
 from zabfast.status import Distribution, Stats, Status

@@ -11,12 +11,12 @@ from zabfast._driver.applier import check_machine
 from zabfast._driver.host import Host, RealHost
 from zabfast._driver.lifecycle import Lifecycle
 from zabfast._driver.replica import Replica
-from zabfast._ledger import check_id
-from zabfast._native.batch import Batch
+from zabfast._native.wire.batch import Batch
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action
 from zabfast._replicated.calls import bind_query, caller, encode_call
+from zabfast._summary import check_id
 from zabfast.config import Config
 from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine

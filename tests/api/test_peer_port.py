@@ -13,7 +13,7 @@ from support.waiting import until
 
 from zabfast import Node, NotCommitted
 from zabfast._address import split_address
-from zabfast._native.inbox import pack
+from zabfast._native.wire.inbox import pack
 from zabfast._net.handshake import Hello, Proof, Purpose
 
 

@@ -11,9 +11,9 @@ from support import formats
 from support.fuzzing import entries, seeded, uniform_entries, unsigned
 
 from zabfast import MAX_ENTRY_BYTES, Batch, NotCommitted
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA
-from zabfast._native.intake import Intake
+from zabfast._native.callers.intake import Intake
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA
 
 
 def sealed(entries):
@@ -23,7 +23,7 @@ def sealed(entries):
 class Collector(Intake):
     def __init__(self):
         super().__init__(asyncio.get_running_loop(), 1 << 40, 1)
-        self.crowd, self.frames = 1000, []
+        self.calls_per_frame, self.frames = 1000, []
 
     def seal(self):
         draft, calls, _ = self.take()
@@ -48,10 +48,17 @@ def test_a_draft_seals_to_the_documented_bytes_each_time_it_is_used(lists, origi
 def test_stamping_again_leaves_the_earlier_bytes_alone(entries, stamps):
     frame = sealed(entries)
     stamped = [frame.stamp(*stamp) for stamp in stamps]
-    for each, (first, previous, hint, time) in zip(stamped, stamps, strict=True):
-        model = formats.frame(entries, first=first, previous=previous, hint=hint, time=time)
+    for each, (first, previous, leader_commit, time) in zip(stamped, stamps, strict=True):
+        model = formats.frame(
+            entries, first=first, previous=previous, leader_commit=leader_commit, time=time
+        )
         assert each.wire == model
-        assert (each.first, each.previous, each.hint, each.time) == (first, previous, hint, time)
+        assert (each.first, each.previous, each.leader_commit, each.time) == (
+            first,
+            previous,
+            leader_commit,
+            time,
+        )
 
 
 @seeded(150)

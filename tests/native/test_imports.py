@@ -14,7 +14,9 @@ IMPORT = re.compile(r"^\s*(?:from|c?import) zabfast\.(\w+)", re.MULTILINE)
     [("_native", "_native|errors"), ("_replicated", "_replicated|errors"), ("zookeeper", "[^_].*")],
 )
 def test_imports_run_one_way(package, allowed):
-    files = [file for kind in ("py", "pyx", "pxd") for file in (SOURCE / package).glob(f"*.{kind}")]
+    files = [
+        file for kind in ("py", "pyx", "pxd") for file in (SOURCE / package).rglob(f"*.{kind}")
+    ]
     imported = {name for file in files for name in IMPORT.findall(file.read_text())}
     assert package in imported
     assert {name for name in imported if not re.fullmatch(allowed, name)} == set()

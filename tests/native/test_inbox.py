@@ -9,7 +9,7 @@ from support import formats
 from support.fuzzing import entries, seeded, unsigned
 
 from zabfast import Batch, ProtocolError
-from zabfast._native.inbox import Inbox, pack
+from zabfast._native.wire.inbox import Inbox, pack
 
 
 def feed(stream, steps=(1 << 20,), trusted=True):

@@ -19,9 +19,8 @@ from zabfast._admin import archive
 from zabfast._admin import messages as admin
 from zabfast._admin.manifest import Manifest
 from zabfast._admin.meter import Meter
-from zabfast._ledger import Ledger, Membership
-from zabfast._native.draft import Draft
-from zabfast._native.inbox import pack
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.inbox import pack
 from zabfast._net.handshake import Credentials, Hello, Proof, Purpose, Refusal
 from zabfast._net.link import Link
 from zabfast._protocol import messages as m
@@ -29,9 +28,10 @@ from zabfast._storage.blocks import MAX_BLOCK_BYTES, read_block
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader
 from zabfast._storage.state import State, read_state
+from zabfast._summary import LogSummary, Membership
 
 MEMBERS = Membership({1: "a:1", 2: "b:2"}, {3: "c:3"}, (4, 5))
-LEDGER = Ledger(MEMBERS, 9, 8, 7, 6, {1: (2, 3)})
+LEDGER = LogSummary(MEMBERS, 9, 8, 7, 6, {1: (2, 3)})
 MANIFEST = Manifest(
     cluster=1, node=1, taken=0, synced=True, epoch=1, start=LEDGER, stateless=False, end=12, size=0
 )
@@ -111,7 +111,7 @@ def test_a_membership_frame_is_recorded_whole_or_not_at_all():
         except ProtocolError:
             assert ledger == LEDGER
             raise
-        assert msgspec.msgpack.decode(encode(ledger), type=Ledger) == ledger
+        assert msgspec.msgpack.decode(encode(ledger), type=LogSummary) == ledger
 
     fuzz(parse, encode(MEMBERS), ProtocolError)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.fuzzing import seeded, unsigned
 
-from zabfast._native.quorum import MAX_VOTERS, Quorum
+from zabfast._native.broadcast.quorum import MAX_VOTERS, Quorum
 
 ids = st.integers(0, 7)
 

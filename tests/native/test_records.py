@@ -10,10 +10,10 @@ from support import formats
 from support.formats import FIRST_RECORD, MemoryFile
 from support.fuzzing import entries, mutate, seeded, unsigned
 
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA
-from zabfast._native.record import RecordReader
-from zabfast._native.worker import Worker
+from zabfast._native.disk.record import RecordReader
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA
 from zabfast._storage.files import DiskFile
 
 SALT = 0x5EED

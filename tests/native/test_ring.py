@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.fuzzing import seeded
 
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA
-from zabfast._native.ring import Ring
+from zabfast._native.broadcast.ring import Ring
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA
 
 OVERHEAD = 256
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.fuzzing import seeded, unsigned
 
-from zabfast._native.zxid import counter_of, epoch_of, follows, make_zxid, next_zxid, show
+from zabfast._native.wire.zxid import counter_of, epoch_of, follows, make_zxid, next_zxid, show
 
 words = st.integers(0, 2) | unsigned(32)
 

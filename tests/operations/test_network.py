@@ -11,7 +11,7 @@ import zabfast
 from zabfast._admin import messages
 from zabfast._admin.client import Client
 from zabfast._admin.meter import Meter
-from zabfast._native.inbox import pack
+from zabfast._native.wire.inbox import pack
 from zabfast._net import handshake
 from zabfast._net.handshake import Credentials, Purpose
 from zabfast._net.link import Link

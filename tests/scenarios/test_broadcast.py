@@ -7,7 +7,7 @@ import pytest
 from support.schedules import crash, scenario
 
 from zabfast import OutcomeUnknown, ResultLost, Role
-from zabfast._native.zxid import counter_of, epoch_of
+from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol.follower import Follower
 from zabfast.testing import Cluster
 

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import msgspec
 
 import zabfast
-from zabfast._native.frame import DATA
-from zabfast._native.zxid import show
+from zabfast._native.wire.frame import DATA
+from zabfast._native.wire.zxid import show
 from zabfast._protocol.candidate import Candidate
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.leader import Leader

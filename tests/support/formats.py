@@ -12,7 +12,10 @@ ENVELOPE_BYTES, HEADER_BYTES, PREFIX_BYTES = 16, 88, 16
 FIRST_RECORD = 512
 SECOND_STATE = 32768
 
-_FIELDS = "first previous hint time body_checksum incarnation sequence origin count payload stride"
+_FIELDS = (
+    "first previous leader_commit time body_checksum incarnation sequence origin count payload"
+    " stride"
+)
 _HEADER = struct.Struct("<QQQqQQQIIII")
 
 

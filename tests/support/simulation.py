@@ -12,7 +12,7 @@ from unittest.mock import patch
 from support.checked import CheckedCluster, Digest
 
 import zabfast
-from zabfast._native.zxid import counter_of, next_zxid
+from zabfast._native.wire.zxid import counter_of, next_zxid
 from zabfast._protocol import leader
 from zabfast._protocol.follower import Follower
 from zabfast._storage import state

@@ -14,9 +14,9 @@ from xxhash import xxh3_128
 
 from zabfast._admin.manifest import Manifest, Part
 from zabfast._admin.meter import Meter, MeteredFile
-from zabfast._native.frame import Frame
-from zabfast._native.inbox import Inbox
-from zabfast._native.zxid import show
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.inbox import Inbox
+from zabfast._native.wire.zxid import show
 from zabfast._storage import blocks
 from zabfast._storage.files import DiskFile, File, sync_directory
 from zabfast.errors import ConfigError, DataDamaged, ProtocolError

@@ -11,7 +11,7 @@ from zabfast._admin import archive
 from zabfast._admin import messages as m
 from zabfast._admin.manifest import Manifest
 from zabfast._admin.meter import Meter
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._net.handshake import Credentials, Purpose
 from zabfast._net.link import Link, describe
 from zabfast._protocol.messages import Action

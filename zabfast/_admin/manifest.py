@@ -1,10 +1,10 @@
 """What a backup says about itself."""
 
-from zabfast._ledger import Id, Ledger, Natural
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._storage.blocks import Versioned
 from zabfast._storage.snapshot import SnapshotReader
 from zabfast._storage.state import State
+from zabfast._summary import Id, LogSummary, Natural
 from zabfast.errors import ZabError
 
 
@@ -18,7 +18,7 @@ class Manifest(Versioned, frozen=True, kw_only=True):
     """It holds every write acknowledged before it began. If not, it holds one node's whole log."""
     epoch: Natural
     """The highest that the node had heard of."""
-    start: Ledger
+    start: LogSummary
     """The snapshot's, unless its zxid is 0: then there is no snapshot."""
     stateless: bool
     end: Natural
@@ -48,7 +48,7 @@ def describe(
         taken=now,
         synced=synced,
         epoch=state.accepted_epoch,
-        start=snapshot.header.ledger if snapshot else Ledger(state.founders),
+        start=snapshot.header.ledger if snapshot else LogSummary(state.founders),
         stateless=bool(snapshot and snapshot.header.stateless),
         end=end,
         size=log_bytes + (snapshot.size if snapshot else 0),

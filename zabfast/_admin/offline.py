@@ -9,13 +9,13 @@ from pathlib import Path
 from zabfast._admin import archive
 from zabfast._admin.manifest import Manifest, describe
 from zabfast._admin.meter import Meter, MeteredFile
-from zabfast._ledger import Membership
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import DiskDirectory, File
 from zabfast._storage.recovery import Contents, examine, holds_data, scan_log
 from zabfast._storage.segment import segment_name
 from zabfast._storage.snapshot import SnapshotReader
 from zabfast._storage.state import read_state
+from zabfast._summary import Membership
 from zabfast.errors import ConfigError
 
 

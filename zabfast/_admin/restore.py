@@ -20,15 +20,15 @@ from xxhash import xxh3_64_intdigest
 from zabfast._admin import archive
 from zabfast._admin.manifest import Manifest, Part
 from zabfast._admin.meter import Meter
-from zabfast._ledger import Ledger, Membership, encode_membership
-from zabfast._native.frame import MEMBERSHIP, Frame
-from zabfast._native.worker import Worker
-from zabfast._native.zxid import epoch_of
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.frame import MEMBERSHIP, Frame
+from zabfast._native.wire.zxid import epoch_of
 from zabfast._storage.files import Directory, DiskDirectory
 from zabfast._storage.recovery import holds_data
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotWriter
 from zabfast._storage.state import State, create_state
+from zabfast._summary import LogSummary, Membership, encode_membership
 from zabfast.config import Config
 from zabfast.errors import ConfigError
 
@@ -103,7 +103,7 @@ class _Builder:
         self._segment = self._start_segment(1, manifest.start.zxid)
         self._snapshot: SnapshotWriter | None = None
         if (old := manifest.start).zxid:
-            ledger = Ledger(members, old.zxid, old.time, trimmed=old.trimmed)
+            ledger = LogSummary(members, old.zxid, old.time, trimmed=old.trimmed)
             header = SnapshotHeader(
                 cluster=state.cluster, ledger=ledger, stateless=manifest.stateless
             )
@@ -128,7 +128,7 @@ class _Builder:
     def _append(self, frame: Frame) -> None:
         if frame.kind == MEMBERSHIP:
             fresh = encode_membership(self._members)
-            frame = fresh.stamp(frame.first, frame.previous, frame.hint, frame.time)
+            frame = fresh.stamp(frame.first, frame.previous, frame.leader_commit, frame.time)
         if self._segment.end >= _SEGMENT_BYTES:
             self._segment = self._start_segment(self._segment.number + 1, self._segment.last)
         self._worker.append(frame)

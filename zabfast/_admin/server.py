@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zabfast._admin import messages as m
 from zabfast._admin.manifest import describe
 from zabfast._driver.replica import Replica
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._net.link import Link
 from zabfast._protocol.messages import Action
 from zabfast._storage.store import Store

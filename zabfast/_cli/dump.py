@@ -10,10 +10,10 @@ import typer
 
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, moment
-from zabfast._ledger import decode_membership, decode_trim
-from zabfast._native.batch import Batch
-from zabfast._native.frame import DATA, MEMBERSHIP, Frame
-from zabfast._native.zxid import show
+from zabfast._native.wire.batch import Batch
+from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
+from zabfast._native.wire.zxid import show
+from zabfast._summary import decode_membership, decode_trim
 
 
 def _zxid(text: str | int) -> int:

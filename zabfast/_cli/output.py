@@ -14,7 +14,7 @@ from rich.console import Console
 from zabfast._admin.manifest import Manifest
 from zabfast._admin.meter import Meter
 from zabfast._cli import printable
-from zabfast._native.zxid import show
+from zabfast._native.wire.zxid import show
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 

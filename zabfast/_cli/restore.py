@@ -7,7 +7,7 @@ import typer
 
 from zabfast._admin import restore as restoring
 from zabfast._cli.output import AsJson, print_json, say, warn_if_unsynced, working
-from zabfast._native.zxid import show
+from zabfast._native.wire.zxid import show
 from zabfast.config import Config
 
 

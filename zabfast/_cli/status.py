@@ -13,7 +13,7 @@ from zabfast._admin.client import Client
 from zabfast._cli import UNSETTLED, printable
 from zabfast._cli.output import AsJson, print_json
 from zabfast._cli.remote import Member, remote
-from zabfast._native.zxid import show
+from zabfast._native.wire.zxid import show
 from zabfast.errors import ZabError
 from zabfast.status import PeerStatus, Status
 

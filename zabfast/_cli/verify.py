@@ -10,7 +10,7 @@ import typer
 from zabfast._admin import archive
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, print_json, report_backup, say, working
-from zabfast._native.zxid import show
+from zabfast._native.wire.zxid import show
 from zabfast._storage.recovery import SET_ASIDE
 from zabfast.errors import DataDamaged
 

@@ -8,11 +8,11 @@ from contextlib import closing
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.host import Host
 from zabfast._driver.snapshotter import Snapshotter
-from zabfast._native.batch import Batch
-from zabfast._native.calls import ApplyLoop, Calls
-from zabfast._native.frame import DATA, Frame
+from zabfast._native.callers.calls import ApplyLoop, Calls
 from zabfast._native.histogram import Histogram
-from zabfast._native.zxid import show
+from zabfast._native.wire.batch import Batch
+from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.zxid import show
 from zabfast._storage.store import Store
 from zabfast.errors import ConfigError, Stopped
 from zabfast.machine import StateMachine

@@ -14,17 +14,17 @@ from typing import Any
 import msgspec
 
 from zabfast._driver.waiting import Alarm
-from zabfast._ledger import Ledger
-from zabfast._native.calls import Calls
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA, TRIM, Frame
+from zabfast._native.callers.calls import Calls
+from zabfast._native.callers.intake import Intake
 from zabfast._native.histogram import Histogram
-from zabfast._native.intake import Intake
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA, TRIM, Frame
+from zabfast._summary import LogSummary
 from zabfast.config import Config
 from zabfast.errors import NotCommitted, OutcomeUnknown, ResultLost
 
 _PIPELINE_FRAMES = 4  # with this many under way, small calls gather until one returns
-_MIN_CROWD = 64
+_MIN_CALLS_PER_FRAME = 64
 
 
 class _Unsent(msgspec.Struct):
@@ -50,7 +50,7 @@ class Backlog(Intake):
         diagnose: Callable[[], str],
     ) -> None:
         super().__init__(asyncio.get_running_loop(), config.backlog_bytes, config.call_timeout)
-        self.crowd = _MIN_CROWD
+        self.calls_per_frame = _MIN_CALLS_PER_FRAME
         self.latency = Histogram()
         self._origin, self._incarnation = config.id, incarnation
         self._clock, self._diagnose = clock, diagnose
@@ -108,7 +108,7 @@ class Backlog(Intake):
         """The oldest frame's calls have been answered."""
         # Callers who wait for each result would otherwise move as one frame, and the CPU and the
         # disk would take turns to idle. Half of them to a frame keeps both busy.
-        self.crowd = max(_MIN_CROWD, (self._callers + 1) // 2)
+        self.calls_per_frame = max(_MIN_CALLS_PER_FRAME, (self._callers + 1) // 2)
         sent = self._sent.popleft()
         self.held -= sent.cost
         self._sent_calls -= len(sent.calls)
@@ -116,7 +116,7 @@ class Backlog(Intake):
         if self.calls and not self.flush_due:
             self.flush()
 
-    def skip(self, snapshot: Ledger) -> None:
+    def skip(self, snapshot: LogSummary) -> None:
         """Answer the calls that a snapshot has swallowed."""
         last = snapshot.last_sequence(self._origin, self._incarnation)
         while self._sent and self._sent[0].frame.sequence <= last:

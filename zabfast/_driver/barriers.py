@@ -7,8 +7,8 @@ from collections.abc import Callable
 from itertools import chain
 
 from zabfast._driver.waiting import Alarm
-from zabfast._native.calls import Calls
-from zabfast._native.gate import Gate
+from zabfast._native.callers.calls import Calls
+from zabfast._native.callers.gate import Gate
 from zabfast._protocol.messages import Barrier, Passed
 from zabfast.errors import NotCommitted, OutcomeUnknown
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from random import Random, SystemRandom
 from typing import Protocol
 
-from zabfast._native.frame import Frame
-from zabfast._native.worker import Worker
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import Directory, DiskDirectory
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from zabfast._driver import forking, report
 from zabfast._driver.host import Host
 from zabfast._driver.replica import Replica
-from zabfast._native.quorum import majority
+from zabfast._native.broadcast.quorum import majority
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast.config import Config

@@ -13,9 +13,9 @@ from zabfast._driver.barriers import Barriers
 from zabfast._driver.changes import Changes
 from zabfast._driver.host import Host
 from zabfast._driver.waiting import Signal
-from zabfast._native.frame import Frame
-from zabfast._native.inbox import pack
-from zabfast._native.worker import Worker
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.inbox import pack
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
 from zabfast._protocol import messages

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from zabfast._native.broadcast.quorum import majority
 from zabfast._native.histogram import Histogram
-from zabfast._native.quorum import majority
-from zabfast._native.zxid import counter_of, epoch_of
+from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol.mandate import agree_to_found
 from zabfast._protocol.messages import Role
 from zabfast.status import Distribution, PeerStatus, Stats, Status

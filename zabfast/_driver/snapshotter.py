@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from zabfast._ledger import Ledger
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._storage.snapshot import SnapshotWriter
 from zabfast._storage.store import Store
+from zabfast._summary import LogSummary
 from zabfast.errors import Stopped
 from zabfast.machine import StateMachine
 
@@ -24,7 +24,7 @@ class Snapshotter:
         self._writer: SnapshotWriter | None = None
         self._chunks: Iterator[bytes] | None = None
         # With no machine, a snapshot is only a ledger. These are the places where a trim can cut.
-        self._marks: deque[Ledger] = deque()
+        self._marks: deque[LogSummary] = deque()
         self.taken = 0
 
     def on_applied(self, frame: Frame) -> None:
@@ -60,7 +60,7 @@ class Snapshotter:
         if mark:
             self._begin(mark, iter(()))
 
-    def _begin(self, ledger: Ledger, chunks: object) -> None:
+    def _begin(self, ledger: LogSummary, chunks: object) -> None:
         if not isinstance(chunks, Iterator):
             kind = type(chunks).__name__
             raise Stopped(f"snapshot() must return bytes or an iterator of bytes, not {kind}")

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 from zabfast._driver.replica import Replica
-from zabfast._native.batch import Batch
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA, Frame
+from zabfast._native.wire.batch import Batch
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA, Frame
 from zabfast.errors import Compacted, DataDamaged
 
 
@@ -53,4 +53,4 @@ def _rest(frame: Frame, after: int) -> Frame:
     whole = Batch(frame, False)
     draft = Draft().extend(whole[i] for i in range(after + 1 - frame.first, frame.count))
     rest = draft.seal(DATA, frame.origin, frame.incarnation, frame.sequence)
-    return rest.stamp(after + 1, after, frame.hint, frame.time)
+    return rest.stamp(after + 1, after, frame.leader_commit, frame.time)

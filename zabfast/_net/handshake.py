@@ -15,9 +15,9 @@ from typing import TypeVar
 import msgspec
 
 from zabfast._address import split_address
-from zabfast._ledger import Id, Natural
-from zabfast._native.inbox import pack
+from zabfast._native.wire.inbox import pack
 from zabfast._net.link import Link
+from zabfast._summary import Id, Natural
 from zabfast.config import Tls
 from zabfast.errors import ConfigError, ProtocolError
 

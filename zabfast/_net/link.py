@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import cast
 
-from zabfast._native.frame import Frame
-from zabfast._native.inbox import Inbox
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.inbox import Inbox
 
 
 class Link(asyncio.BufferedProtocol):

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._protocol.messages import Barrier, Change, Message, Role
 from zabfast._protocol.ports import Callback
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from zabfast._native.frame import Frame
-from zabfast._native.zxid import show
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.zxid import show
 from zabfast._protocol import messages as m
 from zabfast._protocol.conduct import Conduct
 from zabfast._protocol.ports import SnapshotWriter
@@ -55,8 +55,8 @@ class Follower(Conduct):
         if not self._matched or not frame.continues(last):
             raise ProtocolError(f"proposal {show(frame.first)} does not follow {show(last)}")
         self.store.append(frame)
-        if frame.hint > self.peer.committed:
-            self.peer.committed = frame.hint
+        if frame.leader_commit > self.peer.committed:
+            self.peer.committed = frame.leader_commit
 
     def on_durable(self) -> None:
         durable = self.store.durable

@@ -3,16 +3,16 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-from zabfast._ledger import Membership, encode_membership
-from zabfast._native.frame import MEMBERSHIP, Frame
-from zabfast._native.quorum import Quorum
-from zabfast._native.zxid import next_zxid
+from zabfast._native.broadcast.quorum import Quorum
+from zabfast._native.wire.frame import MEMBERSHIP, Frame
+from zabfast._native.wire.zxid import next_zxid
 from zabfast._protocol import messages as m
 from zabfast._protocol.candidate import Candidate
 from zabfast._protocol.conduct import TICKS_PER_TIMEOUT
 from zabfast._protocol.learner import Learner
 from zabfast._protocol.mandate import Mandate
 from zabfast._protocol.reconfig import Reconfigurer
+from zabfast._summary import Membership, encode_membership
 from zabfast.errors import ProtocolError
 
 if TYPE_CHECKING:

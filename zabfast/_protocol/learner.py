@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._protocol import messages as m
 from zabfast._protocol.ports import Driver, SnapshotReader, Store
 from zabfast.errors import ProtocolError
@@ -101,7 +101,7 @@ class Learner:
                 self._send_frame(frame)
 
     def tell(self, committed: int) -> None:
-        """Send the commit point, unless a frame's hint has carried it already."""
+        """Send the commit point, unless a frame has carried it already."""
         zxid = min(committed, self.sent)
         if zxid > self.told and not self._snapshot:
             self.told = zxid
@@ -112,8 +112,8 @@ class Learner:
         self.sent, cost = frame.last, frame.size + _FRAME_OVERHEAD
         self._unacked.append((self.sent, cost))
         self._unacked_bytes += cost
-        if frame.hint > self.told:
-            self.told = frame.hint
+        if frame.leader_commit > self.told:
+            self.told = frame.leader_commit
 
     def _send_chunk(self) -> None:
         chunk = next(self._chunks, None)

@@ -7,7 +7,7 @@ exceptions let a cluster start, and heal, with no ritual.
 import enum
 from collections.abc import Mapping
 
-from zabfast._native.quorum import majority
+from zabfast._native.broadcast.quorum import majority
 from zabfast._protocol.messages import Notification
 
 

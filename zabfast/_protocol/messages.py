@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from zabfast._ledger import Id, Ledger, Membership, Natural
+from zabfast._summary import Id, LogSummary, Membership, Natural
 from zabfast.errors import ProtocolError
 
 Epoch = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -95,7 +95,7 @@ class Trunc(Message, tag=5, frozen=True):
 
 
 class Snap(Message, tag=6, frozen=True):
-    ledger: Ledger
+    ledger: LogSummary
     stateless: bool
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from zabfast._ledger import Ledger, Membership
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._protocol.messages import Changed, Message, Passed
+from zabfast._summary import LogSummary, Membership
 
 Callback = Callable[[], None]
 
@@ -42,7 +42,7 @@ class State(Protocol):
 
 class SnapshotHeader(Protocol):
     @property
-    def ledger(self) -> Ledger: ...
+    def ledger(self) -> LogSummary: ...
     @property
     def stateless(self) -> bool: ...
 
@@ -63,8 +63,8 @@ class SnapshotWriter(Protocol):
 class Store(Protocol):
     """Changes show at once and become durable later, in order. See `_storage.store`."""
 
-    tail: Ledger
-    applied: Ledger
+    tail: LogSummary
+    applied: LogSummary
     pins: set[Any]
 
     @property
@@ -86,5 +86,5 @@ class Store(Protocol):
     def floor(self, zxid: int) -> int: ...
     def truncate(self, zxid: int) -> None: ...
     def open_snapshot(self) -> SnapshotReader: ...
-    def begin_snapshot(self, ledger: Ledger, stateless: bool) -> SnapshotWriter: ...
+    def begin_snapshot(self, ledger: LogSummary, stateless: bool) -> SnapshotWriter: ...
     def keep_snapshot(self, writer: Any) -> None: ...

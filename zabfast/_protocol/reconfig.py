@@ -7,10 +7,10 @@ old voters then overlaps any majority of the new ones.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from zabfast._ledger import MAX_MEMBERS, Membership
-from zabfast._native.quorum import MAX_VOTERS, majority
+from zabfast._native.broadcast.quorum import MAX_VOTERS, majority
 from zabfast._protocol.conduct import TICKS_PER_TIMEOUT
 from zabfast._protocol.messages import Action, Change, Changed
+from zabfast._summary import MAX_MEMBERS, Membership
 
 if TYPE_CHECKING:
     from zabfast._protocol.leader import Leader

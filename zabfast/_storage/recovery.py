@@ -6,13 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from zabfast._ledger import Ledger, Membership
-from zabfast._native.frame import Frame
-from zabfast._native.zxid import show
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.zxid import show
 from zabfast._storage import segment, snapshot, state
 from zabfast._storage.files import Directory
 from zabfast._storage.segment import Segment
 from zabfast._storage.state import State
+from zabfast._summary import LogSummary, Membership
 from zabfast.errors import ConfigError, DataDamaged
 
 log = logging.getLogger("zabfast")
@@ -23,8 +23,8 @@ SET_ASIDE = "damaged-"  # starts the name of each file that is kept after damage
 @dataclass
 class Contents:
     state: State
-    start: Ledger  # the snapshot's, or that of an empty log
-    tail: Ledger
+    start: LogSummary  # the snapshot's, or that of an empty log
+    tail: LogSummary
     committed: int = 0
     snapshot_size: int = 0
     segments: list[Segment] = field(default_factory=list)
@@ -61,7 +61,7 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
 def examine(directory: Directory, known: State, configured: Membership) -> Contents:
     """Check every byte that `known` relies on, and change nothing."""
     _check_state_is_latest(directory, known)
-    start, size = Ledger(known.founders or configured), 0
+    start, size = LogSummary(known.founders or configured), 0
     if known.snapshot:
         with closing(snapshot.SnapshotReader(directory, known.snapshot)) as reader:
             start, size = reader.header.ledger, sum(map(len, reader))
@@ -73,7 +73,7 @@ def examine(directory: Directory, known: State, configured: Membership) -> Conte
             if frame.previous != contents.tail.zxid:
                 raise DataDamaged(f"{directory.path} lacks entries after {show(start.zxid)}")
             contents.tail.record(frame)
-            contents.committed = max(contents.committed, frame.hint)
+            contents.committed = max(contents.committed, frame.leader_commit)
     if contents.segments and contents.segments[-1].last != contents.tail.zxid:
         raise DataDamaged(f"{directory.path} has a log and a snapshot that do not meet")
     return contents

@@ -5,13 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 
-from zabfast._ledger import Natural
-from zabfast._native.appender import Appender
-from zabfast._native.frame import Frame
-from zabfast._native.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
-from zabfast._native.zxid import show
+from zabfast._native.disk.appender import Appender
+from zabfast._native.disk.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.zxid import show
 from zabfast._storage.blocks import Versioned, damage, open_required, read_header, write_header
 from zabfast._storage.files import Directory
+from zabfast._summary import Natural
 
 NAME_PATTERN = re.compile(r"log-(\d{10,})")
 _INITIAL_BYTES = 1 << 12

@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
-from zabfast._ledger import Ledger
-from zabfast._native.worker import Worker
+from zabfast._native.disk.worker import Worker
 from zabfast._storage import blocks
 from zabfast._storage.files import Directory, File
+from zabfast._summary import LogSummary
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -22,7 +22,7 @@ _SYNC_BYTES = 2 << 20  # sync as we go: one huge flush would stall the log's syn
 
 class SnapshotHeader(blocks.Versioned, frozen=True, kw_only=True):
     cluster: int
-    ledger: Ledger
+    ledger: LogSummary
     stateless: bool  # left by a trim, on a node that has no machine
 
 

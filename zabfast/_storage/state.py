@@ -6,9 +6,9 @@ one after the other, so that neither a torn write nor rot in one of them loses a
 
 from contextlib import closing
 
-from zabfast._ledger import Id, Membership
 from zabfast._storage.blocks import Versioned, open_required, read_header, write_header
 from zabfast._storage.files import Directory
+from zabfast._summary import Id, Membership
 from zabfast.errors import DataDamaged
 
 NAME = "state"

@@ -12,15 +12,15 @@ from typing import Any, Protocol
 
 import msgspec
 
-from zabfast._ledger import Ledger, Membership
-from zabfast._native.frame import Frame
-from zabfast._native.ring import Ring
-from zabfast._native.worker import Worker
+from zabfast._native.broadcast.ring import Ring
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import Directory
 from zabfast._storage.recovery import Contents
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader, SnapshotWriter
 from zabfast._storage.state import update_state
+from zabfast._summary import LogSummary, Membership
 
 READ_BYTES = 1 << 19
 _MAX_SEGMENT_BYTES = 32 << 20
@@ -103,7 +103,7 @@ class Store:
     def adopt_cluster(self, cluster: int, founders: Membership) -> None:
         self.save(cluster=cluster, founders=founders)
         if not self.tail.zxid:
-            self.tail, self.applied = Ledger(founders), Ledger(founders)
+            self.tail, self.applied = LogSummary(founders), LogSummary(founders)
 
     def append(self, frame: Frame) -> None:
         if self._segments[-1].end >= self.segment_bytes:
@@ -142,7 +142,7 @@ class Store:
         assert self.state.snapshot is not None
         return SnapshotReader(self._directory, self.state.snapshot)
 
-    def begin_snapshot(self, ledger: Ledger, stateless: bool) -> SnapshotWriter:
+    def begin_snapshot(self, ledger: LogSummary, stateless: bool) -> SnapshotWriter:
         header = SnapshotHeader(cluster=self.state.cluster, ledger=ledger, stateless=stateless)
         return SnapshotWriter(self._directory, self._bulk, header, self._random.getrandbits(48))
 
@@ -190,7 +190,7 @@ class Store:
         dropped, self._segments = self._segments[:count], self._segments[count:]
         return dropped
 
-    def _restart_log(self, tail: Ledger) -> None:
+    def _restart_log(self, tail: LogSummary) -> None:
         self.tail, self._ring = tail, Ring(tail.zxid)
         self._journal.durable = tail.zxid
         self._start_segment()

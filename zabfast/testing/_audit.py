@@ -7,9 +7,9 @@ from typing import Any
 from numpy.testing import assert_equal
 
 from zabfast._driver.applier import applies_batches
-from zabfast._native.batch import Batch
-from zabfast._native.frame import DATA, Frame
-from zabfast._native.zxid import show
+from zabfast._native.wire.batch import Batch
+from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.zxid import show
 from zabfast.machine import StateMachine
 from zabfast.replicated import Replicated, state_of
 

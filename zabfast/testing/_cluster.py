@@ -7,10 +7,10 @@ from itertools import permutations
 from random import Random
 from typing import Any, Generic, TypeVar, cast
 
-from zabfast._ledger import Membership, decode_membership
-from zabfast._native.frame import MEMBERSHIP, Frame
-from zabfast._native.zxid import show
+from zabfast._native.wire.frame import MEMBERSHIP, Frame
+from zabfast._native.wire.zxid import show
 from zabfast._protocol.leader import Leader
+from zabfast._summary import Membership, decode_membership
 from zabfast.config import Config
 from zabfast.errors import Stopped, ZabError
 from zabfast.node import M, Node

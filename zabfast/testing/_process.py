@@ -7,8 +7,8 @@ from functools import partial
 from random import Random
 from typing import Any, cast
 
-from zabfast._native.frame import Frame
-from zabfast._native.worker import Worker
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.frame import Frame
 from zabfast.testing._disk import Disk, SimulatedDirectory
 from zabfast.testing._network import Network, ProtocolFactory
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from zabfast._native.zxid cimport zxid_t
+from zabfast._native.wire.zxid cimport zxid_t
 
 
 cdef enum:
@@ -22,7 +22,7 @@ cdef struct Header:
     # The leader stamps these.
     zxid_t first
     zxid_t previous
-    zxid_t hint
+    zxid_t leader_commit
     int64_t time
     # The origin seals these.
     uint64_t body_checksum

@@ -5,13 +5,13 @@ from typing import Any
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
-from zabfast._native.calls import Calls
-from zabfast._native.draft import Draft
-from zabfast._native.gate import Gate
+from zabfast._native.callers.calls import Calls
+from zabfast._native.callers.gate import Gate
+from zabfast._native.wire.draft import Draft
 
 @disjoint_base
 class Intake(Gate):
-    crowd: int
+    calls_per_frame: int
     @property
     def draft(self) -> Draft: ...
     def propose(

@@ -5,7 +5,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.string cimport memcpy, memmove
 
-from zabfast._native.frame cimport (
+from zabfast._native.wire.frame cimport (
     MESSAGE, Envelope, Header, allocate, check_body, check_header, checksum_envelope,
 )
 

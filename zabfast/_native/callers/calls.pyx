@@ -5,9 +5,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
 from zabfast._native.clock cimport coarse_microseconds
-from zabfast._native.frame cimport Frame
-from zabfast._native.pending cimport SINGLE
-from zabfast._native.zxid cimport zxid_t
+from zabfast._native.wire.frame cimport Frame
+from zabfast._native.callers.pending cimport SINGLE
+from zabfast._native.wire.zxid cimport zxid_t
 
 from zabfast.errors import ApplyError
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING
 from libc.stdint cimport uint32_t
 
-from zabfast._native.frame cimport RAGGED, Frame, allocate, last_of
+from zabfast._native.wire.frame cimport RAGGED, Frame, allocate, last_of
 
 
 @cython.final

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 import msgspec
 
-from zabfast._native.draft import Draft
-from zabfast._native.frame import DATA, MEMBERSHIP, Frame
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
 from zabfast.errors import ConfigError, ProtocolError
 
 MAX_MEMBERS = 64
@@ -34,7 +34,7 @@ class Membership(msgspec.Struct, frozen=True):
         return id in self.voters or id in self.observers or id in self.retired
 
 
-class Ledger(msgspec.Struct):
+class LogSummary(msgspec.Struct):
     """The sum of a log up to `zxid`. A snapshot stores one in place of the frames it covers."""
 
     membership: Membership

@@ -1,6 +1,6 @@
 from typing import final
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 
 def pack(message: bytes) -> bytes: ...
 

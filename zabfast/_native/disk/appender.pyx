@@ -6,7 +6,7 @@ from posix.types cimport off_t
 from posix.unistd cimport fdatasync
 
 from zabfast._native.clock cimport microseconds
-from zabfast._native.record cimport EXTENT_OFFSET, RECORDS_OFFSET, Extent, Prefix, mix, seal_of
+from zabfast._native.disk.record cimport EXTENT_OFFSET, RECORDS_OFFSET, Extent, Prefix, mix, seal_of
 
 import os
 

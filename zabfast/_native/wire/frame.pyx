@@ -12,7 +12,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.string cimport memcpy
 
-from zabfast._native.zxid cimport follows
+from zabfast._native.wire.zxid cimport follows
 
 import xxhash
 
@@ -58,9 +58,9 @@ cdef class Frame:
         return self.header.previous
 
     @property
-    def hint(self):
+    def leader_commit(self):
         """The leader's commit point when it proposed this frame."""
-        return self.header.hint
+        return self.header.leader_commit
 
     @property
     def time(self):
@@ -88,12 +88,12 @@ cdef class Frame:
         """The entries, back to back."""
         return memoryview(self.wire).toreadonly()[sizeof(Header):][:self.header.payload]
 
-    def stamp(self, zxid_t first, zxid_t previous, zxid_t hint, int64_t time):
+    def stamp(self, zxid_t first, zxid_t previous, zxid_t leader_commit, int64_t time):
         """Give the frame its place in the order. Copies it only if its bytes are in use."""
         cdef Frame frame = adopt(bytearray(self.buffer)) if self.shared else self
         frame.header.first = first
         frame.header.previous = previous
-        frame.header.hint = hint
+        frame.header.leader_commit = leader_commit
         frame.header.time = time
         frame.header.envelope.checksum = checksum_envelope(<char*>frame.header, sizeof(Header))
         frame.shared = True
@@ -103,7 +103,7 @@ cdef class Frame:
         """Whether the frame may come next in a log that ends at `last`."""
         return (
             self.header.previous == last
-            and self.header.hint <= last
+            and self.header.leader_commit <= last
             and follows(last, self.header.first, self.header.count)
         )
 

@@ -2,8 +2,8 @@
 
 cimport cython
 
-from zabfast._native.frame cimport Frame, last_of
-from zabfast._native.zxid cimport zxid_t
+from zabfast._native.wire.frame cimport Frame, last_of
+from zabfast._native.wire.zxid cimport zxid_t
 
 
 cdef enum:

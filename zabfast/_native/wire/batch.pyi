@@ -3,7 +3,7 @@ from typing import Any, final
 
 from numpy.typing import DTypeLike, NDArray
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 
 @final
 class Batch:

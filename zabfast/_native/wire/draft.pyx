@@ -5,7 +5,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from zabfast._native.frame cimport (
+from zabfast._native.wire.frame cimport (
     MAX_COUNT, MAX_PAYLOAD, RAGGED, Frame, Header, adopt, allocate, frame_size, padded,
 )
 

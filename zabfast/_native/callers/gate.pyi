@@ -3,7 +3,7 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
-from zabfast._native.calls import Calls
+from zabfast._native.callers.calls import Calls
 
 @disjoint_base
 class Gate:

@@ -2,7 +2,7 @@
 
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from zabfast._native.pending cimport SINGLE
+from zabfast._native.callers.pending cimport SINGLE
 
 from zabfast.errors import Stopped
 

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from zabfast._native.frame cimport Envelope
+from zabfast._native.wire.frame cimport Envelope
 
 
 cdef enum:

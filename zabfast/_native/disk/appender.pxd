@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 from posix.uio cimport iovec
 
-from zabfast._native.frame cimport Envelope
+from zabfast._native.wire.frame cimport Envelope
 from zabfast._native.histogram cimport Histogram
 
 

@@ -11,9 +11,9 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, realloc
 from posix.unistd cimport write
 
-from zabfast._native.appender cimport Appender
-from zabfast._native.frame cimport Envelope, Frame, last_of
-from zabfast._native.zxid cimport zxid_t
+from zabfast._native.disk.appender cimport Appender
+from zabfast._native.wire.frame cimport Envelope, Frame, last_of
+from zabfast._native.wire.zxid cimport zxid_t
 
 from collections import deque
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING
 from libc.string cimport memcpy
 
-from zabfast._native.frame cimport Header, allocate, check_body, check_header
+from zabfast._native.wire.frame cimport Header, allocate, check_body, check_header
 
 from zabfast.errors import ProtocolError
 

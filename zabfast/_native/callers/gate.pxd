@@ -1,4 +1,4 @@
-from zabfast._native.calls cimport Calls
+from zabfast._native.callers.calls cimport Calls
 
 
 cdef class Gate:

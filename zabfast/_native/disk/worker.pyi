@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import final
 
-from zabfast._native.appender import Appender
-from zabfast._native.frame import Frame
+from zabfast._native.disk.appender import Appender
+from zabfast._native.wire.frame import Frame
 
 @final
 class Worker:

@@ -1,6 +1,6 @@
 cimport cython
 
-from zabfast._native.pending cimport Pending
+from zabfast._native.callers.pending cimport Pending
 
 
 @cython.final

@@ -1,6 +1,6 @@
 from typing import Protocol, Self, final, type_check_only
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 
 FIRST_RECORD: int
 PREFIX_BYTES: int

@@ -2,10 +2,10 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 
-from zabfast._native.draft cimport Draft
-from zabfast._native.frame cimport MAX_COUNT, MAX_PAYLOAD
-from zabfast._native.gate cimport Gate
-from zabfast._native.pending cimport SINGLE
+from zabfast._native.wire.draft cimport Draft
+from zabfast._native.wire.frame cimport MAX_COUNT, MAX_PAYLOAD
+from zabfast._native.callers.gate cimport Gate
+from zabfast._native.callers.pending cimport SINGLE
 
 from zabfast.errors import NotCommitted
 
@@ -24,7 +24,7 @@ cdef class Intake(Gate):
 
     cdef readonly Draft draft
     cdef size_t cost  # of the draft
-    cdef public Py_ssize_t crowd  # seal a draft as soon as it has this many calls
+    cdef public Py_ssize_t calls_per_frame  # seal a draft as soon as it has this many calls
 
     def __cinit__(self):
         self.draft = Draft()
@@ -96,7 +96,7 @@ cdef class Intake(Gate):
         future = self.calls.enrol(count, seconds)
         self.cost += size + CALL_OVERHEAD
         self.held += size + CALL_OVERHEAD
-        if len(self.calls.waiting) >= self.crowd or self.draft.payload >= FRAME_BYTES:
+        if len(self.calls.waiting) >= self.calls_per_frame or self.draft.payload >= FRAME_BYTES:
             self.seal()
         else:
             self.flush_soon()

@@ -2,7 +2,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import final
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 
 @final
 class Calls:

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import Self, final
 
-from zabfast._native.frame import Frame
+from zabfast._native.wire.frame import Frame
 
 @final
 class Draft:

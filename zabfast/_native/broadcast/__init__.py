@@ -1,0 +1,1 @@
+"""What a leader keeps while it broadcasts: the pending proposals, and who has acked them."""

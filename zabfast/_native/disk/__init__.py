@@ -1,0 +1,1 @@
+"""The log's records, and the thread that writes them."""

@@ -1,0 +1,1 @@
+"""Zxids and frames: made from entries, read from a socket, and shown to users as batches."""
