@@ -6,13 +6,15 @@ import io
 import random
 from array import array
 from collections import deque
+from functools import partial
 from itertools import accumulate
 
 from support.zkwire import OPEN_ACL, OPS, XIDS, Event, Reply, Request, _unpack_reply, pack, unpack
 
 from zabfast.zookeeper import ServerConfig
-from zabfast.zookeeper._connection import Connection
-from zabfast.zookeeper._front import Front
+from zabfast.zookeeper.connection.protocol import Connection
+from zabfast.zookeeper.connection.service import Service
+from zabfast.zookeeper.monitoring import words
 
 EPOCH = 1
 
@@ -52,17 +54,17 @@ class Rig:
     def __init__(self, size=1, **settings):
         self.zxid = EPOCH << 32
         self.time = 1_000_000.0
-        self.fronts = [Front(dataclasses.replace(ServerConfig.single(), **settings))]
-        self.fronts += [Front(self.fronts[0].config) for _ in range(size - 1)]
-        for front in self.fronts:
-            front.node = Proposer(front.node.machine)
-            front.open()
-        self.front = self.fronts[0]
+        self.services = [Service(dataclasses.replace(ServerConfig.single(), **settings))]
+        self.services += [Service(self.services[0].config) for _ in range(size - 1)]
+        for service in self.services:
+            service.node = Proposer(service.node.machine)
+            service.open()
+        self.service = self.services[0]
 
     def commit(self, entries, origin=None):
         first, self.zxid = self.zxid + 1, self.zxid + len(entries)
-        for front in self.fronts:
-            front.node.machine.apply_batch(Batch(entries, first, self.time, front is origin))
+        for service in self.services:
+            service.node.machine.apply_batch(Batch(entries, first, self.time, service is origin))
 
     async def run(self):
         """Commit and serve until several loop turns pass with nothing to do."""
@@ -70,15 +72,15 @@ class Rig:
         while quiet < 4:
             quiet += 1
             await asyncio.sleep(0)
-            for front in self.fronts:
-                while front.node.proposals and not front.node.cut_off:
-                    entries, future = front.node.proposals.popleft()
-                    self.commit(entries, front)
+            for service in self.services:
+                while service.node.proposals and not service.node.cut_off:
+                    entries, future = service.node.proposals.popleft()
+                    self.commit(entries, service)
                     future.set_result(None)
                     quiet = 0
 
     def open(self, server=0, host="127.0.0.1"):
-        return Client(self, self.fronts[server], host)
+        return Client(self, self.services[server], host)
 
     async def connect(self, server=0, host="127.0.0.1", **hello):
         client = self.open(server, host)
@@ -88,13 +90,13 @@ class Rig:
         return client
 
     def snapshots(self):
-        return [b"".join(front.node.machine.snapshot()) for front in self.fronts]
+        return [b"".join(service.node.machine.snapshot()) for service in self.services]
 
 
 class Client:
     """A transport for the server's side, and a client for the test's."""
 
-    def __init__(self, rig, front, host):
+    def __init__(self, rig, service, host):
         self.rig = rig
         self.host = host
         self.received = bytearray()
@@ -105,7 +107,7 @@ class Client:
         self.zxid = 0
         self._asked = deque()
         self._xid = 0
-        self.protocol = Connection(front)
+        self.protocol = Connection(service, partial(words.answer, service))
         self.protocol.connection_made(self)
 
     def get_extra_info(self, name):

@@ -7,7 +7,7 @@ import pytest
 from support.zkrig import Batch, Requests, Rig
 from support.zkwire import OPS, pack, request
 
-from zabfast.zookeeper._machine import Machine
+from zabfast.zookeeper.sessions.machine import Machine
 
 EDGES = [-(2**31), -2, -1, 0, 1, 255, 65_536, 2**31 - 1]
 
@@ -92,7 +92,7 @@ async def history():
     for number in range(10):
         client = await rig.connect()
         await client.exchange(*[random.request() for _ in range(30)])
-        rig.front.sweep()
+        rig.service.sweep()
         await client.exchange(request("closeSession" if number % 2 else "ping"))
     return entries, rig.snapshots()[0]
 

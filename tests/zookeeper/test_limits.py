@@ -96,7 +96,7 @@ async def test_identities_and_access_lists_are_bounded(client):
 
 
 async def test_writes_wait_in_order_while_the_engine_has_no_room(rig, client):
-    rig.front.node.room.clear()
+    rig.service.node.room.clear()
     sent = 0
     while client.reading:
         client.send(request("setData", "/big", BIG, -1))
@@ -104,7 +104,7 @@ async def test_writes_wait_in_order_while_the_engine_has_no_room(rig, client):
         await rig.run()
     assert sent < 20
     assert client.messages() == []
-    rig.front.node.room.set()
+    rig.service.node.room.set()
     replies = []
     while len(replies) < sent:
         await rig.run()
@@ -113,8 +113,8 @@ async def test_writes_wait_in_order_while_the_engine_has_no_room(rig, client):
 
 
 async def test_a_lost_proposal_closes_the_connections(rig, client):
-    rig.front.node.cut_off = True
+    rig.service.node.cut_off = True
     await client.exchange(request("create", "/a", b"", OPEN_ACL, 0))
-    rig.front.node.proposals.pop()[1].set_exception(OutcomeUnknown())
+    rig.service.node.proposals.pop()[1].set_exception(OutcomeUnknown())
     await rig.run()
     assert client.closed

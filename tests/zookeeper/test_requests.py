@@ -276,13 +276,13 @@ async def test_pipelined_reads_see_exactly_the_writes_before_them(rig, client):
 
 async def test_a_turn_makes_one_proposal_and_one_write_a_connection(rig):
     clients = [await rig.connect() for _ in range(3)]
-    rig.front.node.cut_off = True
+    rig.service.node.cut_off = True
     for client in clients:
         client.writes = 0
         client.send(*[request("setData", "/", b"", -1), request("exists", "/", False)] * 10)
     await rig.run()
-    assert [len(entries) for entries, _ in rig.front.node.proposals] == [30]
-    rig.front.node.cut_off = False
+    assert [len(entries) for entries, _ in rig.service.node.proposals] == [30]
+    rig.service.node.cut_off = False
     await rig.run()
     assert [(client.writes, len(client.messages())) for client in clients] == [(1, 20)] * 3
 

@@ -19,7 +19,7 @@ from support.waiting import wait_for
 from support.zkwire import OPEN_ACL, Connection, pack, request
 
 from zabfast import Config, ConfigError, Stopped
-from zabfast.zookeeper import Server, ServerConfig, _leader
+from zabfast.zookeeper import Server, ServerConfig
 
 ANY_PORT = ("127.0.0.1", 0)
 
@@ -197,8 +197,11 @@ async def test_a_busy_port_is_named_and_frees_the_directory(tmp_path):
     await server.wait_stopped()
 
 
-async def test_a_server_that_cannot_expire_sessions_stops(tmp_path, monkeypatch):
-    monkeypatch.setattr(_leader.Chores, "_expire_sessions", lambda *_: 1 / 0)
-    async with Server(configure(tmp_path)) as server:
+async def test_a_server_that_cannot_expire_sessions_stops(tmp_path):
+    class Broken(ServerConfig):
+        def member_line(self, *_):  # which the leader asks for as it goes about its duties
+            return 1 / 0
+
+    async with Server(Broken(configure(tmp_path).node, ANY_PORT)) as server:
         with pytest.raises(Stopped, match="ZeroDivisionError"):
             await server.wait_stopped()

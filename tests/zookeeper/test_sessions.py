@@ -6,7 +6,7 @@ import pytest
 from support.zkrig import EPOCH, Rig
 from support.zkwire import OPEN_ACL, Reply, pack, request
 
-from zabfast.zookeeper import _entries
+from zabfast.zookeeper.sessions import entries
 
 
 @pytest.fixture
@@ -48,15 +48,15 @@ async def test_a_session_resumes_anywhere_with_its_password_alone(rig):
 
 async def test_a_client_from_the_future_is_closed_without_a_reply(rig):
     client = await rig.connect(seen=rig.zxid + 100)
-    assert (client.closed, client.session, rig.front.state.sessions) == (True, None, {})
+    assert (client.closed, client.session, rig.service.state.sessions) == (True, None, {})
 
 
 async def test_writes_through_a_connection_that_the_session_left_have_no_effect(rig):
     old = await rig.connect(0)
-    rig.front.node.cut_off = True
+    rig.service.node.cut_off = True
     old.send(request("create", "/late", b"", OPEN_ACL, 0), request("closeSession"))
     new = await rig.connect(1, **credentials(old))
-    rig.front.node.cut_off = False
+    rig.service.node.cut_off = False
     await rig.run()
     assert await new.error("exists", "/late", False) == -101
 
@@ -64,12 +64,12 @@ async def test_writes_through_a_connection_that_the_session_left_have_no_effect(
 @pytest.mark.parametrize("gave_up", [True, False])
 async def test_a_delayed_handshake_takes_the_session_only_if_its_client_waits(rig, gave_up):
     first = await rig.connect(2)
-    rig.front.node.cut_off = True
+    rig.service.node.cut_off = True
     delayed = await rig.connect(0, **credentials(first))
     if gave_up:
         delayed.close()
     other = await rig.connect(1, **credentials(first))
-    rig.front.node.cut_off = False
+    rig.service.node.cut_off = False
     await rig.run()
     assert (other.closed, bool(delayed.received)) == (not gave_up, not gave_up)
 
@@ -91,24 +91,24 @@ async def test_closing_deletes_ephemerals_under_one_zxid_and_ends_the_pipeline(r
 async def test_an_expiry_yields_to_a_later_touch_or_epoch(rig):
     client = await rig.connect(1)
     await client.create("/e", flags=1)
-    session = rig.front.state.sessions[client.session]
-    stale = _entries.expire(session.id, session.touched, EPOCH)
-    rig.fronts[1].sweep()
+    session = rig.service.state.sessions[client.session]
+    stale = entries.expire(session.id, session.touched, EPOCH)
+    rig.services[1].sweep()
     await rig.run()
-    rig.commit([stale, _entries.expire(session.id, session.touched, EPOCH - 1)])
+    rig.commit([stale, entries.expire(session.id, session.touched, EPOCH - 1)])
     assert not client.closed
-    rig.commit([_entries.expire(session.id, session.touched, EPOCH)])
+    rig.commit([entries.expire(session.id, session.touched, EPOCH)])
     assert client.closed
-    assert rig.front.state.tree.ephemerals == 0
+    assert rig.service.state.tree.ephemerals == 0
 
 
 async def test_only_a_session_that_speaks_is_touched(rig):
     talker, quiet = await rig.connect(), await rig.connect()
-    sessions = rig.front.state.sessions
+    sessions = rig.service.state.sessions
     for _ in range(2):
         before = {id: session.touched for id, session in sessions.items()}
         await talker.call("exists", "/", False)
-        rig.front.sweep()
+        rig.service.sweep()
         await rig.run()
     assert sessions[talker.session].touched > before[talker.session]
     assert sessions[quiet.session].touched == before[quiet.session]
@@ -117,26 +117,26 @@ async def test_only_a_session_that_speaks_is_touched(rig):
 async def test_nothing_is_sent_once_the_lease_runs_out(rig):
     holder, writer = await rig.connect(0, timeout=3000), await rig.connect(1)
     await holder.call("addWatch", "/", 1)
-    rig.front.node.cut_off = True
+    rig.service.node.cut_off = True
     holder.send(request("ping"))
-    rig.front.sweep()  # a touch that is proposed now, and commits too late to help
+    rig.service.sweep()  # a touch that is proposed now, and commits too late to help
     holder.messages()
     await asyncio.sleep(1.01)
 
     await writer.create("/a")
-    rig.front.node.cut_off = False
+    rig.service.node.cut_off = False
     await rig.run()
     assert holder.messages() == []
 
-    rig.front.node.cut_off = True
+    rig.service.node.cut_off = True
     assert await holder.exchange(request("ping")) == []
-    rig.front.node.cut_off = False
+    rig.service.node.cut_off = False
     await rig.run()
     assert [message[0] for message in holder.messages()] == [1, "ping"]
 
 
 async def test_containers_and_ttl_nodes_are_reaped_only_while_due(rig):
-    client, state = await rig.connect(), rig.front.state
+    client, state = await rig.connect(), rig.service.state
     for path in ("/used", "/unused", "/refilled"):
         _, stat = await client.call("createContainer", path, b"", OPEN_ACL, 4)
         assert stat.owner == 0
@@ -152,7 +152,7 @@ async def test_containers_and_ttl_nodes_are_reaped_only_while_due(rig):
 
     await client.create("/refilled/y")
     await client.call("setData", "/renewed", b"", -1)
-    rig.commit([_entries.reap(path) for path in due])
+    rig.commit([entries.reap(path) for path in due])
     left = await client.call("getChildren", "/", False)
     assert sorted(left) == ["refilled", "renewed", "unused", "zookeeper"]
 
@@ -161,7 +161,7 @@ async def test_containers_and_ttl_nodes_are_reaped_only_while_due(rig):
 async def test_without_a_quorum_only_read_only_clients_are_served(allowed):
     rig = Rig(read_only_mode=allowed)
     earlier = await rig.connect()
-    rig.front.set_serving(False)
+    rig.service.set_serving(False)
     assert earlier.closed
     for hello in ({}, {"read_only": True, "seen": 1 << 40}, {"read_only": True, "session": 5}):
         refused = await rig.connect(**hello)
@@ -175,6 +175,6 @@ async def test_without_a_quorum_only_read_only_clients_are_served(allowed):
         assert await reader.error("setData", "/", b"", -1) == -119
         resumed = await rig.connect(read_only=True, **credentials(earlier))
         assert resumed.session == earlier.session
-        rig.front.set_serving(True)
+        rig.service.set_serving(True)
         assert reader.closed
         assert (await rig.connect(**credentials(reader))).session == 0

@@ -10,14 +10,14 @@ from support.zkwire import OPEN_ACL, OPS, pack, request
 
 from zabfast import ZabError
 from zabfast.testing import Cluster
-from zabfast.zookeeper import _entries
-from zabfast.zookeeper._machine import Machine
+from zabfast.zookeeper.sessions import entries
+from zabfast.zookeeper.sessions.machine import Machine
 
 
 async def churn(rig, requests, rounds):
     """Random requests, from sessions that come and go."""
     for _ in range(rounds):
-        client = await rig.connect(requests.randrange(len(rig.fronts)))
+        client = await rig.connect(requests.randrange(len(rig.services)))
         script = [requests.request() for _ in range(60)]
         await client.exchange(*script, *[request("closeSession")] * requests.randrange(2))
         client.close()
@@ -42,15 +42,15 @@ async def test_a_restored_replica_keeps_step_with_one_that_replayed(seed):
         await churn(rig, requests, 4)
         replayed, restored = rig.snapshots()
         assert replayed == restored
-        rig.fronts[1].node.machine.restore(io.BytesIO(replayed))
-    assert rig.front.state.tree.count > 20
+        rig.services[1].node.machine.restore(io.BytesIO(replayed))
+    assert rig.service.state.tree.count > 20
 
     views = []
-    for server, front in enumerate(rig.fronts):
+    for server, service in enumerate(rig.services):
         client = await rig.connect(server)
         for login in (b"ann:a", b"bob:b"):
             await client.call("auth", 0, "digest", login)
-        tree = front.state.tree
+        tree = service.state.tree
         views.append((await walk(client), tree.count, tree.ephemerals, tree.data_bytes))
     assert views[0] == views[1]
 
@@ -65,7 +65,7 @@ async def test_changes_during_snapshots_do_not_show_in_them(seed):
 
     running = []
     for _ in range(12):
-        running.append((rig.snapshots()[0], rig.front.node.machine.snapshot(), []))
+        running.append((rig.snapshots()[0], rig.service.node.machine.snapshot(), []))
         await churn(rig, requests, 2)
         for _, snapshot, chunks in running:
             chunks.append(next(snapshot, b""))
@@ -81,16 +81,14 @@ def test_replicas_agree_through_crashes_and_partitions(seed):
     credentials = b"\2" + pack("bb", bytes([127, 0, 0, 1]), b"ann:hash")
 
     async def one_session(node):
-        hello = _entries.connect(0, 0, 0, 0, 1000, b"password")
+        hello = entries.connect(0, 0, 0, 0, 1000, b"password")
         (id,) = await node.propose_many([hello], timeout=1)
         writes = [requests.request(op) for op in (*Requests.WRITES, "multi", "setACL") * 3]
-        prefix = _entries.request_prefix(id, id, credentials)
-        entries = [prefix + pack("i", OPS[each.op][0]) + each.body() for each in writes]
-        entries += [_entries.reap(path) for path in node.machine.state.reapable(node.machine.time)]
-        entries += [
-            requests.choice([_entries.touch([(id, id)]), _entries.expire(id, id, id >> 32)])
-        ]
-        await node.propose_many(entries, timeout=1)
+        prefix = entries.request_prefix(id, id, credentials)
+        batch = [prefix + pack("i", OPS[each.op][0]) + each.body() for each in writes]
+        batch += [entries.reap(path) for path in node.machine.state.reapable(node.machine.time)]
+        batch += [requests.choice([entries.touch([(id, id)]), entries.expire(id, id, id >> 32)])]
+        await node.propose_many(batch, timeout=1)
 
     async def scenario(cluster):
         chaos = asyncio.create_task(cluster.chaos(10))
@@ -110,7 +108,7 @@ def test_replicas_agree_through_crashes_and_partitions(seed):
 
 async def test_an_abandoned_snapshot_ends():
     rig = Rig()
-    snapshot = rig.front.node.machine.snapshot()
+    snapshot = rig.service.node.machine.snapshot()
     await churn(rig, Requests(0), 2)
     snapshot.close()
     assert list(snapshot) == []
@@ -120,11 +118,11 @@ async def test_a_restore_closes_connections_and_keeps_sessions():
     rig = Rig()
     client = await rig.connect()
     await client.create("/e", flags=1)
-    rig.front.node.machine.restore(io.BytesIO(rig.snapshots()[0]))
+    rig.service.node.machine.restore(io.BytesIO(rig.snapshots()[0]))
     assert client.closed
     again = await rig.connect(session=client.session, password=client.password)
     await again.call("closeSession")
-    assert rig.front.state.tree.ephemerals == 0
+    assert rig.service.state.tree.ephemerals == 0
 
 
 def test_later_formats_are_refused():
@@ -142,5 +140,5 @@ async def test_a_sequence_number_that_has_wrapped_keeps_its_sign(number):
     await (await rig.connect()).create("/queue")
     # The last znode's last field, before the empty block, counts the children it ever had.
     aged = rig.snapshots()[0][:-8] + number.to_bytes(4, signed=True) + bytes(4)
-    rig.front.node.machine.restore(io.BytesIO(aged))
+    rig.service.node.machine.restore(io.BytesIO(aged))
     assert await (await rig.connect()).create("/queue/n", flags=2) == f"/queue/n{number:010}"

@@ -133,7 +133,7 @@ async def test_removal_takes_only_the_named_kind(watcher, writer):
 
 
 async def test_watches_go_with_their_connection(rig, watcher, writer):
-    tables = rig.front.state.watches.tables
+    tables = rig.service.router.watches.tables
     await watcher.exchange(*[request(op, A, True) for op in ("getData", "getChildren")])
     await watcher.exchange(*[request("addWatch", A, mode) for mode in (0, 1)])
     assert [table.count for table in tables] == [1] * 4

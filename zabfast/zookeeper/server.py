@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import socket
 import ssl
 from typing import Any, NoReturn, Self, cast
 
 from zabfast import ConfigError, Node, Stopped
-from zabfast.zookeeper._connection import Connection
-from zabfast.zookeeper._front import Front
-from zabfast.zookeeper._leader import Chores
-from zabfast.zookeeper.config import Address, ServerConfig, format_address
+from zabfast.zookeeper.config.settings import Address, ServerConfig, format_address
+from zabfast.zookeeper.connection.protocol import Connection
+from zabfast.zookeeper.connection.service import Service
+from zabfast.zookeeper.leader import LeaderDuties
+from zabfast.zookeeper.monitoring import words
 
 log = logging.getLogger("zabfast.zookeeper")
 
@@ -30,7 +32,7 @@ class Server:
         self.client_address: Address | None = None
         self.secure_address: Address | None = None
         self.metrics_address: Address | None = None
-        self._front = Front(config)
+        self._service = Service(config)
         self._resources = contextlib.AsyncExitStack()
         self._failure: BaseException | None = None
         # A silent session expires at most three sweeps late: one each for its last request to be
@@ -40,7 +42,7 @@ class Server:
     @property
     def node(self) -> Node[Any]:
         """The engine's node, for its status and for changes of membership."""
-        return self._front.node
+        return self._service.node
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -50,9 +52,9 @@ class Server:
         await self.close()
 
     async def start(self) -> None:
-        config, front = self.config, self._front
+        config, service = self.config, self._service
         async with contextlib.AsyncExitStack() as resources:
-            front.open()
+            service.open()
             await resources.enter_async_context(self.node)
             if config.client_address:
                 self.client_address = await self._listen(resources, config.client_address, None)
@@ -61,9 +63,9 @@ class Server:
                 self.secure_address = await self._listen(resources, config.secure_address, tls)
             if config.metrics_address:
                 # Imported here because prometheus_client costs every other server memory and time.
-                from zabfast.zookeeper._metrics import serve_metrics
+                from zabfast.zookeeper.monitoring.metrics import serve_metrics
 
-                metrics = serve_metrics(front, config.metrics_address)
+                metrics = serve_metrics(service, config.metrics_address)
                 self.metrics_address = await resources.enter_async_context(metrics)
             resources.push_async_callback(_cancel, asyncio.create_task(self._work()))
             self._resources = resources.pop_all()
@@ -82,9 +84,10 @@ class Server:
         self, resources: contextlib.AsyncExitStack, address: Address, tls: ssl.SSLContext | None
     ) -> Address:
         host, port = address
+        answer_word = functools.partial(words.answer, self._service)
         try:
             listener = await asyncio.get_running_loop().create_server(
-                lambda: cast(asyncio.Protocol, Connection(self._front)),
+                lambda: cast(asyncio.Protocol, Connection(self._service, answer_word)),
                 host or None,
                 port,
                 backlog=socket.SOMAXCONN,
@@ -101,7 +104,7 @@ class Server:
         return bound
 
     async def _work(self) -> None:
-        front = self._front
+        service = self._service
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._sweep())
@@ -117,15 +120,15 @@ class Server:
             log.error("stopping after an internal error", exc_info=self._failure)
             await self.node.close()
         finally:
-            front.shut()
+            service.shut()
 
     async def _lead(self, epoch: int) -> NoReturn:
-        await Chores(self._front, epoch).run(self._sweep_seconds)
+        await LeaderDuties(self._service, epoch).run(self._sweep_seconds)
 
     async def _sweep(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._sweep_seconds)
-            self._front.sweep()
+            self._service.sweep()
 
     async def _follow_quorum(self) -> NoReturn:
         """Keep clients through an election, but not for long enough to strand them."""
@@ -135,10 +138,10 @@ class Server:
                     await self._until_quorum_is(True)
             except TimeoutError:
                 log.warning("closing client connections: %s", self.node.status().problem)
-                self._front.set_serving(False)
+                self._service.set_serving(False)
                 await self._until_quorum_is(True)
                 log.info("the quorum is back: serving clients")
-                self._front.set_serving(True)
+                self._service.set_serving(True)
             await self._until_quorum_is(False)
 
     async def _until_quorum_is(self, wanted: bool) -> None:

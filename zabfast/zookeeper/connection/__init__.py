@@ -1,0 +1,1 @@
+"""This server's own clients. Nothing here is replicated."""

@@ -1,0 +1,14 @@
+from typing import Final
+
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class Client:
+    session: Final[int]
+    requests: Final[int]
+    replies: Final[int]
+    peer: Final[tuple[str, int]]
+    timeout: Final[int]
+    paused: Final[bool]
+    def drop(self) -> None: ...
+    def sweep(self) -> None: ...

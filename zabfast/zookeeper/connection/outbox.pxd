@@ -1,0 +1,21 @@
+cimport cython
+
+
+@cython.final
+cdef class Outbox:
+    cdef object node
+    cdef object loop
+    cdef object on_loss
+    cdef list entries
+    cdef Py_ssize_t size
+    cdef object proposals
+    cdef list claims
+    cdef list stalled
+    cdef bint scheduled
+    cdef object waiting
+    cdef bint full
+
+    cpdef add(self, bytes entry)
+    cdef int touch(self, tuple claim) except -1
+    cdef int _end_proposal(self) except -1
+    cdef int _schedule(self) except -1

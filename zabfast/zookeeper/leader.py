@@ -1,0 +1,54 @@
+"""The leader's duties. Each only proposes an entry, which every replica checks as it applies it."""
+
+import asyncio
+import logging
+import time
+from typing import NoReturn
+
+from zabfast.zookeeper.connection.service import Service
+from zabfast.zookeeper.sessions import entries
+
+log = logging.getLogger("zabfast.zookeeper")
+
+
+class LeaderDuties:
+    """Lasts one epoch, so a new leader gives every session a fresh timeout."""
+
+    def __init__(self, service: Service, epoch: int) -> None:
+        self._service = service
+        self._epoch = epoch
+        # By session: the zxid of its last touch, and when that runs out (None once proposed).
+        self._deadlines: dict[int, tuple[int, float | None]] = {}
+        self._servers = service.state.servers
+
+    async def run(self, interval: float) -> NoReturn:
+        reap_interval = self._service.config.container_check_ms / 1000
+        reaped = time.monotonic()
+        while True:
+            now = time.monotonic()
+            self._publish_servers()
+            self._expire_sessions(now)
+            if now - reaped >= reap_interval:
+                reaped = now
+                for path in self._service.state.reapable(time.time()):
+                    self._service.outbox.add(entries.reap(path))
+            await asyncio.sleep(min(interval, reap_interval))
+
+    def _expire_sessions(self, now: float) -> None:
+        earlier, self._deadlines = self._deadlines, {}
+        for id, session in self._service.state.sessions.items():
+            touched, deadline = earlier.get(id, (None, None))
+            if touched != session.touched:
+                # Counting from now, which is after the touch was applied, errs on the safe side.
+                deadline = now + session.timeout / 1000
+            elif deadline is not None and deadline <= now:
+                log.info("expiring session %#x: silent for %d ms", id, session.timeout)
+                self._service.outbox.add(entries.expire(id, session.touched, self._epoch))
+                deadline = None
+            self._deadlines[id] = session.touched, deadline
+
+    def _publish_servers(self) -> None:
+        servers = "".join(f"{line}\n" for line in self._service.member_lines()).encode()
+        if servers != self._servers:
+            self._servers = servers
+            self._service.outbox.add(entries.configure(servers))

@@ -1,0 +1,1 @@
+"""What a server tells probes and dashboards."""

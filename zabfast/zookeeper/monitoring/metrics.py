@@ -1,0 +1,86 @@
+"""The Prometheus endpoint: the engine's figures and the server's own."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+from prometheus_client.registry import Collector
+
+from zabfast import ConfigError
+from zabfast.metrics import NodeCollector
+from zabfast.zookeeper.config.settings import Address, format_address
+from zabfast.zookeeper.connection.service import Service
+from zabfast.zookeeper.monitoring.words import figures
+
+_PREFIX = "zabfast_server_"
+_SCRAPE_SECONDS = 10
+# By the name of the figure in `mntr`: the gauge's name and its help.
+_GAUGES = {
+    "num_alive_connections": ("connections", "Open client connections."),
+    "outstanding_requests": ("outstanding_requests", "Requests accepted and not yet answered."),
+    "znode_count": ("znodes", "Znodes in the tree."),
+    "watch_count": ("watches", "Watches held by this server's clients."),
+    "ephemerals_count": ("ephemerals", "Ephemeral znodes in the tree."),
+    "approximate_data_size": ("data_bytes", "Bytes in the tree's paths and data."),
+    "global_sessions": ("sessions", "Open sessions in the whole ensemble."),
+}
+
+
+class ServerCollector(Collector):
+    """Scrapes arrive on other threads, so each is handed to the loop that owns the server."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._loop = asyncio.get_running_loop()
+
+    def collect(self) -> Iterable[Metric]:
+        async def gather() -> list[Metric]:
+            return list(self._metrics())
+
+        return asyncio.run_coroutine_threadsafe(gather(), self._loop).result(_SCRAPE_SECONDS)
+
+    def _metrics(self) -> Iterator[Metric]:
+        service, traffic = self._service, self._service.traffic
+        yield from NodeCollector(service.node).collect()
+        for figure, value in figures(service).items():
+            name, meaning = _GAUGES[figure]
+            yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+        for name, meaning, value in [
+            ("packets_received", "Handshakes and requests received.", traffic.received),
+            ("packets_sent", "Replies and watch events sent.", traffic.sent),
+            ("connections_refused", "Connections closed for being over a limit.", service.refused),
+        ]:
+            yield CounterMetricFamily(_PREFIX + name, meaning, value)
+        yield SummaryMetricFamily(
+            _PREFIX + "request_seconds",
+            "Time from a request to its reply, for one request at a time on each connection.",
+            traffic.timed,
+            traffic.total_latency,
+        )
+
+
+@contextlib.asynccontextmanager
+async def serve_metrics(service: Service, address: Address) -> AsyncIterator[Address]:
+    """Serve over HTTP meanwhile, and give the address in use."""
+    host, port = address[0] or "0.0.0.0", address[1]
+    registry = CollectorRegistry()
+    registry.register(ServerCollector(service))
+    ProcessCollector(registry=registry)
+    try:
+        http, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot serve metrics on {format_address(host, port)}: {error}"
+        ) from error
+    with http:
+        try:
+            yield host, http.server_port
+        finally:
+            await asyncio.to_thread(http.shutdown)

@@ -1,0 +1,3 @@
+def encode_credentials(
+    is_super: bool, ttl: bool, address: bytes, digests: list[bytes]
+) -> bytes: ...

@@ -1,0 +1,1 @@
+"""ZooKeeper's encoding, its numbers and its rules for paths."""
