@@ -123,8 +123,7 @@ class Node(Generic[M]):
     @property
     def has_room(self) -> bool:
         """Whether the backlog would take the next call, whatever its size."""
-        backlog = self._replica.backlog
-        return backlog.held < backlog.limit
+        return self._replica.backlog.has_room()
 
     async def writable(self) -> None:
         """Wait until `has_room`."""

@@ -11,7 +11,7 @@ from support import formats
 from support.fuzzing import entries, seeded, uniform_entries, unsigned
 
 from zabfast import MAX_ENTRY_BYTES, Batch, NotCommitted
-from zabfast._native.callers.intake import Intake
+from zabfast._native.callers.gate import Gate, Intake
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA
 
@@ -20,17 +20,17 @@ def sealed(entries):
     return Draft().extend(entries).seal(DATA, 0, 0, 0)
 
 
-class Collector(Intake):
+class Collector:
     def __init__(self):
-        super().__init__(asyncio.get_running_loop(), 1 << 40, 1)
-        self.calls_per_frame, self.frames = 1000, []
+        gate = Gate(asyncio.get_running_loop(), 1 << 40, 1, self.end_draft, AssertionError)
+        self._intake, self.frames = Intake(gate, self.end_draft), []
+        self._intake.calls_per_frame = 1000
+        self.propose, self.propose_many = self._intake.propose, self._intake.propose_many
 
-    def seal(self):
-        draft, calls, _ = self.take()
+    def end_draft(self):
+        draft, calls, _ = self._intake.take()
         if calls:
             self.frames.append(draft.seal(DATA, 0, 0, 0))
-
-    flush = seal
 
 
 @seeded(150)
@@ -113,7 +113,7 @@ async def test_calls_of_every_kind_share_a_frame_in_order(calls):
         else:
             intake.propose_many({"list": items, "rows": rows, "strided": rows[::-2]}[kind])
         expected += {"one": items[:1], "strided": items[::-2]}.get(kind, items)
-    intake.seal()
+    intake.end_draft()
     assert [frame.wire for frame in intake.frames] == ([formats.frame(expected)] if calls else [])
 
 
@@ -128,6 +128,6 @@ async def test_the_largest_calls_get_frames_of_their_own_and_larger_ones_leave_n
     with pytest.raises(TypeError):
         intake.propose_many([b"fine", "not bytes"])
     intake.propose_many(np.zeros((2**24, 0)))
-    intake.seal()
+    intake.end_draft()
     shapes = [(frame.count, len(frame.data)) for frame in intake.frames]
     assert shapes == [(1, 5), (1, MAX_ENTRY_BYTES), (1, 5), (2**24, 0)]

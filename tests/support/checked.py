@@ -138,8 +138,8 @@ class CheckedCluster(Cluster):
             future = node.propose_many(entries, timeout)
         future.add_done_callback(self._on_answer)
         self.writes.append(Write(node, entries, future, timeout == math.inf))
-        backlog = node._replica.backlog
-        self.require(backlog.held < backlog.limit + count * (size + 50) + 256, "backlog overflows")
+        limit = node.config.backlog_bytes + count * (size + 50) + 256
+        self.require(node.status().backlog < limit, "backlog overflows")
         return future
 
     def read(self, id, timeout=math.inf):

@@ -9,22 +9,24 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
-from zabfast._driver.waiting import Alarm
+from zabfast._driver.scheduler import Alarm, Scheduler
 from zabfast._native.callers.calls import Calls
-from zabfast._native.callers.intake import Intake
+from zabfast._native.callers.gate import Gate, Intake
 from zabfast._native.histogram import Histogram
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA, TRIM, Frame
-from zabfast._summary import LogSummary
-from zabfast.config import Config
-from zabfast.errors import NotCommitted, OutcomeUnknown, ResultLost
+from zabfast.errors import NotCommitted, OutcomeUnknown, ResultLost, Stopped
 
 _PIPELINE_FRAMES = 4  # with this many under way, small calls gather until one returns
 _MIN_CALLS_PER_FRAME = 64
+
+
+class Snapshot(Protocol):
+    def last_sequence(self, origin: int, incarnation: int, /) -> int: ...
 
 
 class _Unsent(msgspec.Struct):
@@ -41,31 +43,43 @@ class _Sent(msgspec.Struct):
     time: float
 
 
-class Backlog(Intake):
+class Backlog:
+    """`origin` and `incarnation` name the sender of its frames. `limit` is in bytes."""
+
     def __init__(
         self,
-        config: Config,
+        scheduler: Scheduler,
+        origin: int,
         incarnation: int,
-        clock: Callable[[], float],
+        limit: int,
+        timeout: float,
         diagnose: Callable[[], str],
     ) -> None:
-        super().__init__(asyncio.get_running_loop(), config.backlog_bytes, config.call_timeout)
-        self.calls_per_frame = _MIN_CALLS_PER_FRAME
+        self._gate = Gate(scheduler, limit, timeout, self._flush, self._overflow)
+        self._intake = Intake(self._gate, self._end_draft)
+        self._intake.calls_per_frame = _MIN_CALLS_PER_FRAME
+        # The compiled methods themselves, so that a write runs no Python code.
+        self.propose, self.propose_many = self._intake.propose, self._intake.propose_many
+        self.has_room = self._gate.has_room
         self.latency = Histogram()
-        self._origin, self._incarnation = config.id, incarnation
-        self._clock, self._diagnose = clock, diagnose
-        self._alarm = Alarm(clock, self._expire)
+        self._origin, self._incarnation = origin, incarnation
+        self._clock, self._diagnose = scheduler.time, diagnose
+        self._alarm = Alarm(scheduler, self._expire)
         self._submit: Callable[[Frame], None] | None = None
         self._unsent: deque[_Unsent] = deque()
         self._sent: deque[_Sent] = deque()
         self._sent_calls = 0
-        self._callers = 0  # `_sent_calls` as of the latest send, since several answers may follow
+        self._callers = 0  # an estimate: the calls that were in flight after the latest send
         self._sequence = 0
 
+    @property
+    def held(self) -> int:
+        return self._gate.held
+
     def trim(self, zxid: int, timeout: float | None) -> asyncio.Future[Any]:
-        self.seal()
+        self._end_draft()
         future = self.propose(zxid.to_bytes(8, "little"), timeout)
-        self.seal(TRIM)
+        self._end_draft(TRIM)
         return future
 
     def connect(self, submit: Callable[[Frame], None] | None) -> None:
@@ -75,26 +89,6 @@ class Backlog(Intake):
             for sent in self._sent:
                 submit(sent.frame)
             self._send()
-
-    def flush(self) -> None:
-        self.flush_due = False
-        if len(self._sent) < _PIPELINE_FRAMES or not self._submit:
-            self.seal()
-        else:
-            self._alarm.watch(self.calls.start_clocks(self._clock()))
-
-    def seal(self, kind: int = DATA) -> None:
-        if self.calls:
-            unsent = _Unsent(*self.take(), kind)
-            self._unsent.append(unsent)
-            self._alarm.watch(unsent.calls.start_clocks(self._clock()))
-            self._send()
-
-    def overflow(self) -> Exception:
-        return NotCommitted(
-            f"the backlog is full ({self.held:,} bytes, backlog_bytes={self.limit:,}):"
-            f" await node.writable() first; {self._diagnose()}"
-        )
 
     def calls_of(self, frame: Frame) -> Calls | None:
         """The calls that wait on a committed frame, if this run of this node made it."""
@@ -106,40 +100,61 @@ class Backlog(Intake):
 
     def release(self) -> None:
         """The oldest frame's calls have been answered."""
-        # Callers who wait for each result would otherwise move as one frame, and the CPU and the
-        # disk would take turns to idle. Half of them to a frame keeps both busy.
-        self.calls_per_frame = max(_MIN_CALLS_PER_FRAME, (self._callers + 1) // 2)
+        # If all callers shared one frame, the CPU would idle while the disk wrote it, and the disk
+        # while they made the next. With half of them in each frame, both stay busy.
+        self._intake.calls_per_frame = max(_MIN_CALLS_PER_FRAME, (self._callers + 1) // 2)
         sent = self._sent.popleft()
-        self.held -= sent.cost
+        self._gate.held -= sent.cost
         self._sent_calls -= len(sent.calls)
         self.latency.observe(int((self._clock() - sent.time) * 1e6))
-        if self.calls and not self.flush_due:
-            self.flush()
+        if self._gate.calls and not self._gate.flush_due:
+            self._flush()
 
-    def skip(self, snapshot: LogSummary) -> None:
-        """Answer the calls that a snapshot has swallowed."""
+    def skip(self, snapshot: Snapshot) -> None:
+        """Answer the calls whose entries are inside a snapshot, and so are never applied here."""
         last = snapshot.last_sequence(self._origin, self._incarnation)
         while self._sent and self._sent[0].frame.sequence <= last:
             reason = "the write committed, but this node caught up by snapshot"
             self._sent[0].calls.expire(math.inf, ResultLost, reason)
             self.release()
 
-    def disown(self, reason: str) -> None:
+    def disown(self, error: Stopped) -> None:
         """Refuse new calls, and send nothing more."""
-        self.shut(reason)
+        self._gate.shut(error)
         self._submit = None
 
-    def stop(self, reason: str) -> None:
-        self.disown(reason)
-        self.seal()
+    def stop(self, error: Stopped) -> None:
+        self.disown(error)
+        self._end_draft()
         for sent in self._sent:
-            sent.calls.expire(math.inf, OutcomeUnknown, f"the write may yet commit; {reason}")
+            reason = f"the write may yet commit; {error}"
+            sent.calls.expire(math.inf, OutcomeUnknown, reason, error.__cause__)
         for unsent in self._unsent:
-            unsent.calls.expire(math.inf, NotCommitted, f"the write was never sent; {reason}")
+            reason = f"the write was never sent; {error}"
+            unsent.calls.expire(math.inf, NotCommitted, reason, error.__cause__)
         self._sent.clear()
         self._unsent.clear()
         self._alarm.cancel()
-        self.held = 0
+        self._gate.held = 0
+
+    def _flush(self) -> None:
+        if len(self._sent) < _PIPELINE_FRAMES or not self._submit:
+            self._end_draft()
+        else:
+            self._alarm.watch(self._gate.calls.start_clocks(self._clock()))
+
+    def _end_draft(self, kind: int = DATA) -> None:
+        if self._gate.calls:
+            unsent = _Unsent(*self._intake.take(), kind)
+            self._unsent.append(unsent)
+            self._alarm.watch(unsent.calls.start_clocks(self._clock()))
+            self._send()
+
+    def _overflow(self) -> Exception:
+        return NotCommitted(
+            f"the backlog is full ({self.held:,} bytes, backlog_bytes={self._gate.limit:,}):"
+            f" await node.writable() first; {self._diagnose()}"
+        )
 
     def _send(self) -> None:
         while self._unsent and self._submit:
@@ -151,13 +166,13 @@ class Backlog(Intake):
             self._submit(frame)
 
     def _expire(self, now: float) -> float:
-        self.seal()
+        self._end_draft()
         problem, soonest = self._diagnose(), math.inf
         waiting, self._unsent = self._unsent, deque()
         for unsent in waiting:
             if unsent.calls.overdue(now):
                 unsent.calls.expire(now, NotCommitted, f"the write was never sent; {problem}")
-                self.held -= unsent.cost
+                self._gate.held -= unsent.cost
             else:
                 self._unsent.append(unsent)
         reason = f"timed out, and the write may yet commit; {problem}"

@@ -17,9 +17,9 @@ running: WeakSet[Replica] = WeakSet()
 
 def _disown(replica: Replica) -> None:
     replica.stopped = Stopped(_REASON)
-    replica.backlog.disown(_REASON)
-    replica.barriers.shut(_REASON)
-    # Pointed at nothing rather than closed, as their owners may yet close them.
+    replica.backlog.disown(replica.stopped)
+    replica.barriers.shut(replica.stopped)
+    # Each descriptor now leads to /dev/null. It stays open because its owner may yet close it.
     nothing = os.open(os.devnull, os.O_RDWR)
     for fd in (*replica.mesh.descriptors(), *replica.directory.descriptors()):
         if fd >= 0:

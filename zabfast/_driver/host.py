@@ -8,7 +8,9 @@ from collections.abc import Callable
 from random import Random, SystemRandom
 from typing import Protocol
 
+from zabfast._driver.scheduler import LoopScheduler, Scheduler
 from zabfast._native.disk.worker import Worker
+from zabfast._native.platform import Doorbell
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import Directory, DiskDirectory
 
@@ -19,6 +21,9 @@ class Host(Protocol):
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
         """For the node's sockets and timers."""
+
+    @property
+    def scheduler(self) -> Scheduler: ...
 
     def on_apply(self, frame: Frame) -> None:
         """Told of each frame just before it is applied."""
@@ -38,11 +43,15 @@ class RealHost:
 
     def __init__(self) -> None:
         self.random: Random = SystemRandom()
-        self._workers: list[tuple[Worker, threading.Thread, int]] = []
+        self._workers: list[tuple[Worker, threading.Thread, Doorbell]] = []
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return LoopScheduler()
 
     def on_apply(self, frame: Frame) -> None:
         pass
@@ -51,25 +60,25 @@ class RealHost:
         return DiskDirectory(path)
 
     def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker:
-        worker, eventfd = Worker(), os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        worker, doorbell = Worker(), Doorbell()
 
-        def on_signal() -> None:
-            os.eventfd_read(eventfd)
+        def on_ring() -> None:
+            doorbell.clear()
             on_progress(worker)
 
-        self.loop.add_reader(eventfd, on_signal)
-        thread = threading.Thread(None, worker.serve, "zabfast-disk", (eventfd,), daemon=True)
+        self.loop.add_reader(doorbell.fd, on_ring)
+        thread = threading.Thread(None, worker.serve, "zabfast-disk", (doorbell,), daemon=True)
         thread.start()
-        self._workers.append((worker, thread, eventfd))
+        self._workers.append((worker, thread, doorbell))
         return worker
 
     async def stop_workers(self) -> None:
-        for worker, _, eventfd in self._workers:
+        for worker, _, doorbell in self._workers:
             worker.stop()
-            self.loop.remove_reader(eventfd)
+            self.loop.remove_reader(doorbell.fd)
         while self._workers:
-            _, thread, eventfd = self._workers.pop()
+            _, thread, doorbell = self._workers.pop()
             # Polled, since no executor can be used while the interpreter is shutting down.
             while thread.is_alive():
                 await asyncio.sleep(0.001)
-            os.close(eventfd)
+            doorbell.close()

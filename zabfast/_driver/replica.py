@@ -64,9 +64,11 @@ class Replica:
             directory, contents, self.journal, bulk, host.random, config.snapshot_bytes
         )
         self.peer = Peer(config.id, config.join, contents.committed, store, self)
-        clock, diagnose = host.monotonic, partial(report.diagnose, self)
-        self.backlog = Backlog(config, self.incarnation, clock, diagnose)
-        self.barriers = Barriers(config.call_timeout, clock, lambda: store.applied.zxid, diagnose)
+        timeout, diagnose = config.call_timeout, partial(report.diagnose, self)
+        self.backlog = Backlog(
+            host.scheduler, config.id, self.incarnation, config.backlog_bytes, timeout, diagnose
+        )
+        self.barriers = Barriers(host.scheduler, timeout, lambda: store.applied.zxid, diagnose)
         self.changes = Changes()
         self.applier = Applier(machine, store, self.backlog, host, self._pulse)
 
@@ -96,8 +98,9 @@ class Replica:
         if self._ticker:
             self._ticker.cancel()
         self.mesh.close()
-        for calls in (self.backlog, self.barriers, self.changes):
-            calls.stop(reason)
+        self.backlog.stop(self.stopped)
+        self.barriers.stop(self.stopped)
+        self.changes.stop(reason)
         self.progress.notify()
         self.change.notify()
         self.applier.snapshotter.abandon()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from zabfast._native import platform
 from zabfast.errors import ConfigError
 
 
@@ -73,10 +74,10 @@ class DiskFile:
 
     def sync(self) -> None:
         with self._explaining("in fdatasync"):
-            os.fdatasync(self._fd)
+            platform.sync_file(self._fd)
 
     def evict(self) -> None:
-        os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        platform.evict(self._fd)
 
     def close(self) -> None:
         if self in self._registry:

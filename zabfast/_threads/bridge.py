@@ -6,12 +6,14 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import uvloop
 
+from zabfast._native.cpython_internals import Reply
 from zabfast._threads import caller
-from zabfast._threads.reply import Relay, Reply
+from zabfast._threads.relay import pass_on, pass_on_in_order
 from zabfast.errors import NotCommitted, Stopped
 from zabfast.node import Node
 
@@ -31,11 +33,12 @@ class Bridge:
 
     def __init__(self, node: Node[Any]) -> None:
         self._pid = caller.pid
+        self._check_caller = partial(caller.check, self._pid)
         self._node = node
         self._thread = threading.Thread(
             target=self._main, name=f"zabfast-node-{node.config.id}", daemon=True
         )
-        self._started: Reply[None] = Reply()
+        self._started: Reply[None] = Reply(self._check_caller)
         self._closing = threading.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -48,11 +51,11 @@ class Bridge:
         self._weight = 0
 
         self._taken: deque[Write] = deque()  # out of the inbox, not yet proposed
-        self._mail = asyncio.Event()
-        self._wake = asyncio.Event()
+        self._inbox_filled = asyncio.Event()
+        self._told_to_close = asyncio.Event()
 
     def start(self) -> None:
-        caller.check(self._pid)
+        self._check_caller()
         if self._thread.ident is not None:
             raise Stopped("a node starts only once: make a new one, with an empty machine")
         self._thread.start()
@@ -67,7 +70,7 @@ class Bridge:
     def close(self) -> None:
         if caller.pid != self._pid:
             return  # a forked child that leaves a `with` block has nothing of its own to close
-        caller.check(self._pid)
+        self._check_caller()
         self._ask_to_close()
         if self._thread.ident is not None:
             self._thread.join()
@@ -76,7 +79,7 @@ class Bridge:
         with self._lock:
             self._closing.set()
             if self._loop is not None:
-                self._loop.call_soon_threadsafe(self._wake.set)
+                self._loop.call_soon_threadsafe(self._told_to_close.set)
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
@@ -85,15 +88,15 @@ class Bridge:
 
     def write(self, propose: Propose, data: object, size: int, timeout: float | None) -> Reply[Any]:
         """Queues `propose(data, timeout)`, first waiting for room if the node is behind."""
-        caller.check(self._pid)
-        reply: Reply[Any] = Reply()
+        self._check_caller()
+        reply: Reply[Any] = Reply(self._check_caller)
         write = propose, data, timeout, time.monotonic(), reply
         with self._lock:
             if self._weight >= INBOX_WEIGHT:
                 self._wait_for_room(timeout)
             if not self._inbox:
                 # Before the append: an interrupt in between then costs only a needless wake-up.
-                self._running_loop().call_soon_threadsafe(self._mail.set)
+                self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
             self._inbox.append(write)
             self._weight += size + CALL_WEIGHT
         return reply
@@ -112,8 +115,8 @@ class Bridge:
 
     def spawn(self, work: Callable[[], Awaitable[T]]) -> tuple[Reply[T], Callable[[], None]]:
         """Starts `work` on the loop. Gives its reply, and a function that cancels it."""
-        caller.check(self._pid)
-        reply: Reply[T] = Reply()
+        self._check_caller()
+        reply: Reply[T] = Reply(self._check_caller)
         task: asyncio.Task[T]
 
         async def wrapped() -> T:
@@ -124,7 +127,7 @@ class Bridge:
             task = asyncio.create_task(wrapped())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-            task.add_done_callback(reply.follow)
+            task.add_done_callback(partial(pass_on, reply))
 
         def cancel() -> None:
             if not reply.done() and caller.pid == self._pid:
@@ -152,7 +155,7 @@ class Bridge:
         except BaseException as error:
             if self._started.done():
                 raise
-            self._started.settle(None, error)
+            self._started.finish(None, error)
         finally:
             caller.node_threads.remove(threading.get_ident())
 
@@ -162,9 +165,9 @@ class Bridge:
             try:
                 with self._lock:
                     self._loop = asyncio.get_running_loop()
-                self._started.settle(None)
+                self._started.finish(None)
                 if not self._closing.is_set():
-                    await self._wake.wait()
+                    await self._told_to_close.wait()
             finally:
                 pump.cancel()
                 self._refuse_calls()
@@ -178,7 +181,7 @@ class Bridge:
             self._loop = None
             self._take()
         while self._taken:
-            self._taken.popleft()[-1].settle(None, NotCommitted("the node was closed first"))
+            self._taken.popleft()[-1].finish(None, NotCommitted("the node was closed first"))
 
     def _take(self) -> None:
         with self._lock:
@@ -191,8 +194,8 @@ class Bridge:
         """Proposes the inbox in order. What it proposes in one turn of the loop shares a frame."""
         node, taken = self._node, self._taken
         while True:
-            await self._mail.wait()
-            self._mail.clear()
+            await self._inbox_filled.wait()
+            self._inbox_filled.clear()
             self._take()
             while taken:
                 if not node.has_room:
@@ -202,7 +205,8 @@ class Bridge:
 
     def _propose_taken(self) -> None:
         node, taken, now = self._node, self._taken, time.monotonic()
-        relay = Relay()  # for the calls with the default timeout, which also expire in order
+        # Calls with the default timeout finish in order, even when they time out.
+        in_order: deque[tuple[Reply[Any], asyncio.Future[Any]]] = deque()
         while taken and node.has_room:
             propose, data, timeout, made, reply = taken.popleft()
             try:
@@ -210,14 +214,13 @@ class Bridge:
                     timeout = self._remaining(timeout, now - made)
                 source = propose(data, timeout)
             except Exception as error:
-                reply.settle(None, error)
+                reply.finish(None, error)
                 continue
             if timeout is None:
-                relay.sources.append(source)
-                relay.replies.append(reply)
+                in_order.append((reply, source))
             else:
-                source.add_done_callback(reply.follow)
-        relay.run()
+                source.add_done_callback(partial(pass_on, reply))
+        pass_on_in_order(in_order)
 
     def _remaining(self, timeout: float | None, waited: float) -> float:
         if waited >= self._limit(timeout):
@@ -233,4 +236,4 @@ class Bridge:
                     await self._node.writable()
         except Exception as error:
             self._taken.popleft()
-            reply.settle(None, error)
+            reply.finish(None, error)

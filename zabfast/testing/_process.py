@@ -62,6 +62,10 @@ class Process:
     def loop(self) -> asyncio.AbstractEventLoop:
         return cast(asyncio.AbstractEventLoop, self)
 
+    @property
+    def scheduler(self) -> "Process":
+        return self
+
     def on_apply(self, frame: Frame) -> None:
         self._on_apply(frame)
 

@@ -1,13 +1,13 @@
 cimport cython
 
-from zabfast._native.callers.pending cimport Pending
+from zabfast._native.cpython_internals cimport Pending
 
 
 @cython.final
 cdef class Calls:
     cdef object loop
     cdef list waiting
-    cdef Py_ssize_t started
+    cdef Py_ssize_t started  # how many of `waiting` have their timeouts running
     cdef size_t entries
 
     cdef Pending enrol(self, Py_ssize_t count, double timeout)

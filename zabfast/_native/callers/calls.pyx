@@ -4,9 +4,9 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
-from zabfast._native.clock cimport coarse_microseconds
+from zabfast._native.cpython_internals cimport SINGLE
+from zabfast._native.platform cimport coarse_microseconds
 from zabfast._native.wire.frame cimport Frame
-from zabfast._native.callers.pending cimport SINGLE
 from zabfast._native.wire.zxid cimport zxid_t
 
 from zabfast.errors import ApplyError
@@ -43,9 +43,9 @@ cdef class Calls:
 
     def abandoned(self):
         """Whether every call has been cancelled or failed."""
-        return all((<Pending>call).settled for call in self.waiting)
+        return all((<Pending>call).finished for call in self.waiting)
 
-    def expire(self, double now, error_type, str reason):
+    def expire(self, double now, error_type, str reason, cause=None):
         """Fail the calls whose time is up. Returns the next deadline."""
         cdef double soonest = INFINITY
         cdef bint due = False
@@ -55,8 +55,10 @@ cdef class Calls:
                 soonest = min(soonest, call.deadline)
                 continue
             due = True
-            if not call.settled:
-                call.reject(error_type(reason))
+            if not call.finished:
+                error = error_type(reason)
+                error.__cause__ = cause
+                call.reject(error)
         if due:
             self.notify_soon()
         return soonest
@@ -84,7 +86,7 @@ cdef class Calls:
         success.set_result(None)
         try:
             for call in self.waiting:
-                if (<Pending>call).settled:
+                if (<Pending>call).finished:
                     (<Pending>call).notify(success)
         except BaseException:  # Ctrl-C in one caller must not strand the rest
             self.notify_soon()
@@ -99,6 +101,7 @@ cdef class Calls:
         return call
 
     cdef int notify_soon(self) except -1:
+        # Callers are woken by their own loop, not by the node's scheduler: they outlive the node.
         self.loop.call_soon(self._notify)
         return 0
 
@@ -111,8 +114,8 @@ cdef zxids_of(Frame frame, size_t start, size_t count):
 cdef class ApplyLoop:
     """Calls `apply` for each entry of a frame.
 
-    An error that `is_fatal` ends the loop; any other belongs to its entry, on every replica alike.
-    A frame is applied in one go, so `pulse` is called now and then to show that the node lives.
+    An error that `is_fatal` ends the loop. Any other is its entry's result, on every replica alike.
+    A frame is applied in one go, so `pulse` is called now and then to send heartbeats.
     """
 
     cdef object apply, is_fatal, pulse
@@ -135,7 +138,7 @@ cdef class ApplyLoop:
                 try:
                     result = self.run_one(frame, index)
                 except Exception as error:
-                    call.reject(self.excuse(error, frame.header.first + index))
+                    call.reject(self.as_apply_error(error, frame.header.first + index))
                 else:
                     call.resolve(result)
                 index += 1
@@ -163,11 +166,11 @@ cdef class ApplyLoop:
             try:
                 self.run_one(frame, index)
             except Exception as error:
-                failure = self.excuse(error, frame.header.first + index)
+                failure = self.as_apply_error(error, frame.header.first + index)
                 first_failure = first_failure or failure
         return first_failure
 
-    cdef excuse(self, error, zxid_t zxid):
+    cdef as_apply_error(self, error, zxid_t zxid):
         if self.is_fatal(error):
             raise error
         failure = ApplyError(f"entry {zxid:#x} committed, and applying it raised {error!r}")

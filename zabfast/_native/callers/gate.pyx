@@ -1,47 +1,73 @@
-"""Where calls enter a node, to be dealt with together at the end of the loop's turn."""
+"""Where calls enter: a `Gate` admits each one, and an `Intake` copies the writes into a draft."""
 
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from zabfast._native.callers.pending cimport SINGLE
+from zabfast._native.callers.calls cimport Calls
+from zabfast._native.cpython_internals cimport SINGLE
+from zabfast._native.wire.draft cimport Draft
+from zabfast._native.wire.frame cimport MAX_COUNT, MAX_PAYLOAD
 
-from zabfast.errors import Stopped
+import asyncio
+
+from zabfast.errors import NotCommitted, Stopped
 
 
+cdef enum:
+    FRAME_BYTES = 1 << 18  # a frame is no larger than this, or is a single call
+    CALL_OVERHEAD = 256  # roughly the bytes that a waiting call costs besides its entries
+
+
+@cython.final
 cdef class Gate:
-    """Calls add to `held`, and are refused from `limit` on. The subclass takes from it again."""
+    """Gathers the calls of one turn of the loop, and then runs `flush` once for all of them.
 
-    def __init__(self, loop, size_t limit, double timeout):
-        self.calls = Calls(loop)
-        self.loop, self.limit, self.timeout = loop, limit, timeout
+    Calls add to `held`, and from `limit` on they raise `overflow()`. The owner lowers `held` again.
+    """
+
+    cdef readonly Calls calls
+    cdef public size_t held
+    cdef readonly size_t limit
+    cdef readonly bint flush_due
+    cdef object scheduler, flush, overflow, stopped
+    cdef double timeout
+    cdef size_t thread
+
+    def __cinit__(self, scheduler, size_t limit, double timeout, flush, overflow):
+        self.scheduler, self.limit, self.timeout = scheduler, limit, timeout
+        self.flush, self.overflow = flush, overflow
+        self.calls = Calls(asyncio.get_running_loop())
         self.thread = <size_t>PyThread_get_thread_ident()
+
+    def has_room(self):
+        return self.held < self.limit
 
     def wait(self, timeout=None):
         """Make a call that carries no entry, and adds 1 to `held`."""
-        future = self.calls.enrol(SINGLE, self.vet(timeout))
+        future = self.calls.enrol(SINGLE, self.admit(timeout))
         self.held += 1
         self.flush_soon()
         return future
 
-    def shut(self, str reason not None):
-        """Refuse every call from now on."""
-        self.shut_because, self.limit = reason, 0
+    def shut(self, error not None):
+        """Refuse every call from now on, with the message and the cause of `error`."""
+        self.stopped, self.limit = error, 0
 
-    def flush(self):
-        """Runs once after each loop turn in which calls were made, and clears `flush_due`."""
-        raise NotImplementedError
-
-    def overflow(self):
-        """The error for a call made while `held >= limit`."""
-        raise NotImplementedError
+    def _flush(self):
+        self.flush_due = False
+        self.flush()
 
     cpdef Calls take_calls(self):
-        taken, self.calls = self.calls, Calls(self.loop)
+        taken, self.calls = self.calls, Calls(self.calls.loop)
         return taken
 
-    cdef double vet(self, timeout) except -1:
+    cdef double admit(self, timeout) except -1:
         """Refuse a call, or give its timeout in seconds."""
         if self.held >= self.limit:
-            raise self.overflow() if self.shut_because is None else Stopped(self.shut_because)
+            if self.stopped is None:
+                raise self.overflow()
+            raise Stopped(*self.stopped.args) from self.stopped.__cause__
         if <size_t>PyThread_get_thread_ident() != self.thread:
             raise RuntimeError("a Node belongs to its loop's thread; threads use BlockingNode")
         cdef double seconds = self.timeout if timeout is None else <double>timeout
@@ -52,5 +78,93 @@ cdef class Gate:
     cdef int flush_soon(self) except -1:
         if not self.flush_due:
             self.flush_due = True
-            self.loop.call_soon(self.flush)
+            self.scheduler.call_soon(self._flush)
         return 0
+
+
+cdef inline bytes as_bytes(data):
+    return <bytes>data if type(data) is bytes else bytes(memoryview(data))
+
+
+@cython.final
+cdef class Intake:
+    """Writes hold bytes of the gate. When a draft is full, `end_draft()` must `take` it."""
+
+    cdef public Py_ssize_t calls_per_frame  # a draft with this many calls is full
+    cdef Gate gate
+    cdef Draft draft
+    cdef object end_draft
+    cdef size_t cost  # what the draft's calls have added to `gate.held`
+
+    def __cinit__(self, Gate gate not None, end_draft):
+        self.gate, self.draft, self.end_draft = gate, Draft(), end_draft
+
+    def propose(self, data, timeout=None):
+        cdef bytes entry = as_bytes(data)
+        cdef double seconds = self.make_room(len(entry), 1, timeout)
+        self.draft.add(entry, len(entry), 1)
+        return self.enrol(len(entry), SINGLE, seconds)
+
+    def propose_many(self, entries, timeout=None):
+        if isinstance(entries, (bytes, bytearray, memoryview, str)):
+            raise TypeError("propose_many takes a sequence of entries; for one entry, use propose")
+        if hasattr(entries, "__array_interface__"):
+            return self.propose_rows(entries, timeout)
+        cdef list items = [as_bytes(item) for item in entries]
+        cdef bytes entry
+        cdef size_t size = 0
+        for entry in items:
+            size += len(entry)
+        cdef double seconds = self.make_room(size, len(items), timeout)
+        for entry in items:
+            self.draft.add(entry, len(entry), 1)
+        return self.enrol(size + 4 * len(items), len(items), seconds)
+
+    def take(self):
+        """The draft, its calls and what they hold of the gate. Later calls start a new draft."""
+        taken = self.draft, self.gate.take_calls(), self.cost
+        self.draft, self.cost = Draft(), 0
+        return taken
+
+    cdef propose_rows(self, array, timeout):
+        import numpy  # here, so that programs without arrays do not pay for it
+
+        cdef Py_buffer rows
+        array = numpy.asarray(array)
+        if array.dtype.hasobject:
+            raise TypeError("an array of Python objects has no bytes to replicate")
+        cdef size_t count = len(array), size = array.nbytes
+        cdef double seconds = self.make_room(size, count, timeout)
+        if count:
+            PyObject_GetBuffer(numpy.ascontiguousarray(array), &rows, PyBUF_SIMPLE)
+            try:
+                self.draft.add(<char*>rows.buf, size // count, count)
+            finally:
+                PyBuffer_Release(&rows)
+        return self.enrol(size, count, seconds)
+
+    cdef inline double make_room(self, size_t size, size_t count, timeout) except -1:
+        """Refuse the call, or make room for it in the draft. Gives its timeout in seconds."""
+        cdef double seconds = self.gate.admit(timeout)
+        if size > MAX_PAYLOAD:
+            raise NotCommitted(f"{size:,} bytes is over the limit of 16 MiB for one call")
+        if count > MAX_COUNT:
+            raise NotCommitted(f"{count:,} entries is over the limit of {MAX_COUNT:,} for one call")
+        if self.cost and self.draft.payload + size + self.draft.count + count > FRAME_BYTES:
+            self.end_draft()
+        return seconds
+
+    cdef inline enrol(self, size_t size, Py_ssize_t count, double seconds):
+        if count == 0:
+            future = self.gate.calls.loop.create_future()
+            future.set_result(range(0))
+            return future
+        future = self.gate.calls.enrol(count, seconds)
+        self.cost += size + CALL_OVERHEAD
+        self.gate.held += size + CALL_OVERHEAD
+        cdef Py_ssize_t calls = len(self.gate.calls.waiting)
+        if calls >= self.calls_per_frame or self.draft.payload >= FRAME_BYTES:
+            self.end_draft()
+        else:
+            self.gate.flush_soon()
+        return future

@@ -1,18 +1,12 @@
-"""Writing a group of frames to the open log segment with one fdatasync, and without the GIL."""
+"""Writing a group of frames to the open log segment with one sync, and without the GIL."""
 
 cimport cython
 from libc.errno cimport EINTR, errno
-from posix.types cimport off_t
-from posix.unistd cimport fdatasync
 
-from zabfast._native.clock cimport microseconds
 from zabfast._native.disk.record cimport EXTENT_OFFSET, RECORDS_OFFSET, Extent, Prefix, mix, seal_of
+from zabfast._native.platform cimport microseconds, sync_data, write_at
 
 import os
-
-
-cdef extern from "<sys/uio.h>" nogil:
-    ssize_t pwritev(int fd, const iovec* parts, int count, off_t offset)
 
 
 cdef enum:
@@ -59,8 +53,8 @@ cdef class Appender:
                 start, queued = end, 0
 
         # A sync that grows the file must also commit the file system's journal, which doubles
-        # the cost of a small one. So lay zeros well ahead. One large write also gets large pages
-        # in the cache, and those go to the disk in far fewer pieces.
+        # the cost of a small group. So grow the file well ahead of the records, with zeros. Written
+        # in one piece, they also get large pages in the cache, which reach the disk sooner.
         extent, headroom = max(self.extent, end), min(end, <size_t>MAX_HEADROOM)
         if extent < end + headroom // 4 and end - self.offset < SMALL_GROUP:
             start, extent = extent, ((end + headroom) // PAGE_BYTES + 1) * PAGE_BYTES
@@ -73,6 +67,7 @@ cdef class Appender:
         return 0
 
     cdef int note_extent(self) except -1 nogil:
+        """Record the file's durable size in its header, so that recovery notices a cut."""
         cdef Extent extent = Extent(self.extent, mix(self.salt, self.extent))
         cdef iovec part = iovec(&extent, sizeof(Extent))
         self.noted_extent = self.extent
@@ -86,7 +81,7 @@ cdef class Appender:
                     self.file.write(offset, (<char*>parts.iov_base)[:parts.iov_len])
                 written = parts.iov_len
             else:
-                written = pwritev(self.fd, parts, count, offset)
+                written = write_at(self.fd, parts, count, offset)
             if written < 0:
                 if errno != EINTR:
                     self.fail(errno)
@@ -103,7 +98,7 @@ cdef class Appender:
         if self.fd < 0:
             with gil:
                 self.file.sync()
-        elif fdatasync(self.fd):
+        elif sync_data(self.fd):
             self.fail(errno)  # never retried: a second try can succeed after the data is gone
         return 0
 

@@ -9,9 +9,9 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, realloc
-from posix.unistd cimport write
 
 from zabfast._native.disk.appender cimport Appender
+from zabfast._native.platform cimport Doorbell
 from zabfast._native.wire.frame cimport Envelope, Frame, last_of
 from zabfast._native.wire.zxid cimport zxid_t
 
@@ -31,7 +31,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
 
 
-cdef struct Tray:  # of borrowed pointers: an item has a frame or a job, and NULL for the other
+cdef struct Tray:  # items of work, as borrowed pointers: a frame or a job, and NULL for the other
     Envelope** frames
     PyObject** jobs
     size_t count, capacity
@@ -104,21 +104,21 @@ cdef class Worker:
         pthread_mutex_unlock(&self.mutex)
         pthread_cond_signal(&self.submitted)
 
-    def serve(self, int eventfd):
-        """Work until stopped or failed, and signal `eventfd` whenever there is work to reap."""
+    def serve(self, Doorbell doorbell not None):
+        """Work until stopped or failed, and ring `doorbell` whenever there is work to reap."""
         try:
             with nogil:
                 while self.take(True):
-                    self.work(eventfd)
+                    self.work(doorbell)
         except Exception as error:
             self.failure = error
-            wake(eventfd)
+            doorbell.ring()
 
     def step(self):
         """Do what is queued now, on the caller's thread."""
         try:
             if self.failure is None and self.take(False):
-                self.work(-1)
+                self.work(None)
         except Exception as error:
             self.failure = error
 
@@ -150,7 +150,7 @@ cdef class Worker:
         pthread_mutex_unlock(&self.mutex)
         return not stopping
 
-    cdef int work(self, int eventfd) except -1 nogil:
+    cdef int work(self, Doorbell doorbell) except -1 nogil:
         cdef size_t start = 0, end
         cdef bint stopping = False
         while start < self.taken.count and not stopping:
@@ -167,12 +167,7 @@ cdef class Worker:
             self.finished += end - start
             stopping = self.stopping
             pthread_mutex_unlock(&self.mutex)
-            wake(eventfd)
+            if doorbell is not None:
+                doorbell.ring()
             start = end
         return 0
-
-
-cdef void wake(int eventfd) noexcept nogil:
-    cdef uint64_t one = 1
-    if eventfd >= 0:
-        write(eventfd, &one, sizeof(one))

@@ -1,17 +1,13 @@
 """A frame in the making. Entries are copied once, to where they will stay."""
 
 cimport cython
-from cpython.bytearray cimport PyByteArray_AS_STRING
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from zabfast._native.wire.frame cimport (
     MAX_COUNT, MAX_PAYLOAD, RAGGED, Frame, Header, adopt, allocate, frame_size, padded,
 )
-
-
-cdef extern from "Python.h":
-    int PyByteArray_Resize(object array, Py_ssize_t size) except -1
 
 
 cdef inline char* reserve(bytearray array, size_t size) except NULL:
@@ -32,7 +28,7 @@ cdef class Draft:
         return self
 
     def seal(self, uint32_t kind, uint32_t origin, uint64_t incarnation, uint64_t sequence):
-        """Turn the entries into a frame, and start afresh."""
+        """Turn the entries into a frame with its checksums, and start afresh."""
         if self.count == 0:
             raise ValueError("a frame needs an entry")
         cdef size_t size = frame_size(self.payload, self.count, self.stride)

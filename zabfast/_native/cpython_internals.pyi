@@ -1,7 +1,12 @@
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextvars import Context
-from typing import Any, Self, final
+from typing import Any, Generic, Self, TypeVar, final
+
+from typing_extensions import disjoint_base
+
+_T = TypeVar("_T")
 
 @final
 class Pending:
@@ -17,3 +22,12 @@ class Pending:
         self, callback: Callable[[Self], object], /, *, context: Context | None = None
     ) -> None: ...
     def remove_done_callback(self, callback: Callable[[Self], object], /) -> int: ...
+
+@disjoint_base
+class ReplyFields(Generic[_T]):
+    def __init__(self, check_caller: Callable[[], None]) -> None: ...
+    def result(self, timeout: float | None = None) -> _T: ...
+    def exception(self, timeout: float | None = None) -> BaseException | None: ...
+    def finish(self, result: object, error: BaseException | None = None) -> None: ...
+
+class Reply(ReplyFields[_T], Future[_T]): ...

@@ -1,13 +1,17 @@
-"""The future of one call, in the duck-typed form that `asyncio.isfuture` accepts.
+"""The two futures that calls return. Both rely on CPython's internals, and nothing else does.
 
-An `asyncio.Future` schedules a handle on the loop for each waiter, which costs more than all the
-rest of a write. These are settled in silence, and then a whole frame's are notified by one handle.
+The standard futures cost more than all the rest of a write. These stand in for them, with the
+private fields that `asyncio` and `concurrent.futures` look for, and one overwritten type slot.
 """
 
 cimport cython
 from cpython.object cimport PyObject
 
 import asyncio
+import logging
+import threading
+from _thread import RLock
+from concurrent.futures import Future
 from contextvars import copy_context
 
 
@@ -23,11 +27,13 @@ cdef extern from "Python.h":
 
 @cython.final
 cdef class Pending:
+    """For `asyncio`. Finishing one wakes nobody, so that one callback can `notify` a frame's."""
+
     def __init__(self):
         raise TypeError("only a node makes these")
 
     def __repr__(self):
-        state = self.failure or (f"result={self.value!r}" if self.settled else "waiting")
+        state = self.failure or (f"result={self.value!r}" if self.finished else "waiting")
         return f"<Pending {state}>"
 
     def __await__(self):
@@ -37,26 +43,26 @@ cdef class Pending:
         return self._loop
 
     def done(self):
-        return self.settled
+        return self.finished
 
     def cancelled(self):
         return self.failure is not None and self.failure.cancelled()
 
     def result(self):
-        if not self.settled:
+        if not self.finished:
             raise asyncio.InvalidStateError("the call has not finished")
         return self.value if self.failure is None else self.failure.result()
 
     def exception(self):
-        if not self.settled:
+        if not self.finished:
             raise asyncio.InvalidStateError("the call has not finished")
         return None if self.failure is None else self.failure.exception()
 
     def cancel(self, msg=None):
         """Stop waiting. The write itself goes on."""
-        if self.settled:
+        if self.finished:
             return False
-        self.settled, self.failure = True, self._loop.create_future()
+        self.finished, self.failure = True, self._loop.create_future()
         self.failure.cancel(msg)
         self._loop.call_soon(self._notify)
         return True
@@ -66,7 +72,7 @@ cdef class Pending:
         self.yielded = False
         if context is None:
             context = copy_context()
-        if self.settled:
+        if self.finished:
             self._loop.call_soon(callback, self, context=context)
         elif from_task and self.wakeup is None and self.callbacks is None:
             self.wakeup, self.context = callback, context
@@ -93,13 +99,13 @@ cdef class Pending:
         self.notify(self)
 
     cdef int resolve(self, value) except -1:
-        if not self.settled:
-            self.settled, self.value = True, value
+        if not self.finished:
+            self.finished, self.value = True, value
         return 0
 
     cdef int reject(self, error) except -1:
-        if not self.settled:
-            self.settled, self.failure = True, self._loop.create_future()
+        if not self.finished:
+            self.finished, self.failure = True, self._loop.create_future()
             self.failure.set_exception(error)
         return 0
 
@@ -133,7 +139,7 @@ cdef class Pending:
 
 cdef PyObject* advance(Pending call) except? NULL:
     """One step of `await call`. NULL ends it, with the result in a StopIteration if not None."""
-    if not call.settled:
+    if not call.finished:
         call._asyncio_future_blocking = call.yielded = True
         return Py_NewRef(call)
     if call.failure is not None:
@@ -145,3 +151,65 @@ cdef PyObject* advance(Pending call) except? NULL:
 
 # As `__next__` it would have to raise each result, and pay for a traceback entry every time.
 (<PyTypeObject*>Pending).tp_iternext = <void*>advance
+
+
+cdef class ReplyFields:
+    """What `concurrent.futures.Future.__init__` would make, but only once something asks for it."""
+
+    cdef readonly object _state, _result, _exception
+    cdef object check_caller
+    cdef tuple watchers  # a lock, the waiters of `concurrent.futures.wait`, and the callbacks
+
+    def __init__(self, check_caller):
+        self._state, self.check_caller = "RUNNING", check_caller
+
+    _condition = property(lambda self: (<ReplyFields>self).watch()[0])
+    _waiters = property(lambda self: (<ReplyFields>self).watch()[1])
+    _done_callbacks = property(lambda self: (<ReplyFields>self).watch()[2])
+
+    def result(self, timeout=None):
+        if self.exception(timeout) is not None:
+            raise self._exception
+        return self._result
+
+    def exception(self, timeout=None):
+        if self._state != "FINISHED":
+            self.wait(timeout)
+        return self._exception
+
+    def finish(self, result, error=None):
+        self._result, self._exception = result, error
+        if self.watchers is None:  # compiled code keeps the GIL, so none can come before the store
+            self._state = "FINISHED"
+            return
+        lock, waiters, callbacks = self.watchers
+        with lock:
+            self._state = "FINISHED"
+            for waiter in waiters:
+                waiter.add_result(self) if error is None else waiter.add_exception(self)
+        for callback in callbacks:
+            try:
+                callback(self)
+            except Exception:
+                logging.getLogger("zabfast").exception("a future's callback raised")
+
+    cdef tuple watch(self):
+        if self.watchers is None:
+            made = RLock(), [], []  # which may run the garbage collector, and so another thread
+            self.watchers = self.watchers or made
+        return self.watchers
+
+    cdef wait(self, timeout):
+        self.check_caller()
+        finished = threading.Lock()
+        finished.acquire()
+        self.add_done_callback(wake := lambda _: finished.release())
+        if not finished.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+            with self._condition:
+                if self._state != "FINISHED":
+                    self._done_callbacks.remove(wake)  # or polling would pile them up
+                    raise TimeoutError
+
+
+class Reply(ReplyFields, Future):
+    """For threads. It cannot be cancelled, and `check_caller()` may refuse a thread's wait."""

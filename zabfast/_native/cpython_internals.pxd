@@ -5,10 +5,10 @@ cimport cython
 cdef class Pending:
     cdef readonly object _loop
     cdef public bint _asyncio_future_blocking
-    cdef bint settled
+    cdef bint finished
     cdef object value
     cdef object failure  # a real future that holds the error or the cancellation, if any
-    cdef bint yielded
+    cdef bint yielded  # an `await` has just suspended, so the next callback is its task's
     cdef object wakeup, context  # of the task that awaits it, if that came first
     cdef list callbacks  # all others, as (callback, context)
 

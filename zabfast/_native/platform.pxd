@@ -1,0 +1,15 @@
+cimport cython
+from libc.stdint cimport uint64_t
+from posix.uio cimport iovec
+
+
+@cython.final
+cdef class Doorbell:
+    cdef readonly int fd
+    cdef void ring(self) noexcept nogil
+
+
+cdef uint64_t microseconds() noexcept nogil
+cdef uint64_t coarse_microseconds() noexcept nogil
+cdef ssize_t write_at(int fd, const iovec* parts, int count, size_t offset) noexcept nogil
+cdef int sync_data(int fd) noexcept nogil
