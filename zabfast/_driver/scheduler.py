@@ -6,16 +6,13 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-
 Callback = Callable[..., Any]
 
 
 class Scheduler(Protocol):
     def time(self) -> float: ...
     def call_soon(self, run: Callback, /, *args: Any) -> asyncio.Handle: ...
-    def call_later(
-        self, delay: float, run: Callback, /, *args: Any
-    ) -> asyncio.Handle: ...
+    def call_later(self, delay: float, run: Callback, /, *args: Any) -> asyncio.Handle: ...
 
 
 class LoopScheduler:
