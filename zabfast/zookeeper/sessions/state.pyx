@@ -11,7 +11,9 @@ from libc.stdint cimport uint32_t
 from zabfast.zookeeper.sessions cimport entries
 from zabfast.zookeeper.tree.store cimport CONFIG
 from zabfast.zookeeper.tree.writes cimport Sender, write
-from zabfast.zookeeper.tree.znode cimport CONTAINER, NOWHERE, Znode, data_of, path_of
+from zabfast.zookeeper.tree.znode cimport (
+    CONTAINER, NOWHERE, PERSISTENT, Znode, data_of, is_session, path_of,
+)
 from zabfast.zookeeper.wire.codes cimport CLOSE_SESSION, OK
 from zabfast.zookeeper.wire.jute cimport (
     contents, copied, read_byte, read_int, read_long, read_span, reader, rest, span, take,
@@ -211,7 +213,7 @@ cdef class State:
 
 
 cdef bint is_due(const Znode* node, int64_t now) noexcept:
-    if node.children or node.stat.owner > CONTAINER:
+    if node.children or node.stat.owner == PERSISTENT or is_session(node.stat.owner):
         return False
     if node.stat.owner == CONTAINER:
         return node.stat.created != 0

@@ -16,7 +16,8 @@ from libc.stdint cimport uint32_t
 
 from zabfast.zookeeper.tree.acl cimport allows, for_everyone
 from zabfast.zookeeper.tree.znode cimport (
-    CONTAINER, NOWHERE, PERSISTENT, copy_with, data_of, fill, free_znode, new_znode, path_of,
+    CONTAINER, NOWHERE, PERSISTENT, copy_with, data_of, fill, free_znode, is_session, new_znode,
+    path_of,
 )
 from zabfast.zookeeper.wire.codes cimport MAY_READ, NO_AUTH, NO_NODE, OK
 from zabfast.zookeeper.wire.jute cimport span
@@ -83,12 +84,12 @@ cdef class Tree:
         self._unlink(slot)
         self.index.remove(path_of(node), slot)
         if node.stat.owner != PERSISTENT:
-            owner = max(node.stat.owner, CONTAINER)
+            owner = owner_key(node)
             self.owned[owner].remove(slot)
             if not self.owned[owner]:
                 del self.owned[owner]
         self.count -= 1
-        self.ephemerals -= node.stat.owner > 0
+        self.ephemerals -= is_session(node.stat.owner)
         self.data_bytes -= node.path_size + data_of(node).size
         self.slots[slot].node = NULL
         free_znode(node)
@@ -185,10 +186,10 @@ cdef class Tree:
         self.slots[slot] = Slot(node, NOWHERE, NOWHERE, NOWHERE, NOWHERE)
         self.index.add(path_of(node), slot)
         self.count += 1
-        self.ephemerals += node.stat.owner > 0
+        self.ephemerals += is_session(node.stat.owner)
         self.data_bytes += node.path_size + data_of(node).size
         if node.stat.owner != PERSISTENT:
-            self.owned.setdefault(max(node.stat.owner, CONTAINER), set()).add(slot)
+            self.owned.setdefault(owner_key(node), set()).add(slot)
         return 0
 
     cdef void _link(self, int32_t slot, int32_t parent) noexcept:
@@ -216,3 +217,7 @@ cdef class Tree:
         while ancestor != NOWHERE:
             self.slots[ancestor].node.descendants += change
             ancestor = self.slots[ancestor].parent
+
+
+cdef inline int64_t owner_key(const Znode* node) noexcept:
+    return node.stat.owner if is_session(node.stat.owner) else CONTAINER

@@ -7,7 +7,9 @@ from libc.stdint cimport uint32_t
 
 from zabfast.zookeeper.tree.acl cimport Acl, may_use_ttl, read_acl, resolve
 from zabfast.zookeeper.tree.store cimport CONFIG, Tree
-from zabfast.zookeeper.tree.znode cimport CONTAINER, NOWHERE, PERSISTENT, Znode, put_stat
+from zabfast.zookeeper.tree.znode cimport (
+    CONTAINER, MAX_TTL, NOWHERE, PERSISTENT, Znode, is_session, put_stat,
+)
 from zabfast.zookeeper.wire cimport codes
 from zabfast.zookeeper.wire.jute cimport (
     Reader, contents, extend, put_byte, put_multi_end, put_multi_failure, put_multi_header, put_raw,
@@ -32,7 +34,6 @@ cdef struct Operation:
     int32_t mode
     int64_t ttl
 
-cdef int64_t MAX_TTL = 2**40 - 1
 cdef Buffer numbered = Buffer()  # scratch space for a path with its sequence number
 
 
@@ -170,7 +171,7 @@ cdef int create(Changes changes, Sender* sender, Operation* operation, Buffer re
         return codes.BAD_ARGUMENTS
     if tree.find(path) != NOWHERE:
         return codes.NODE_EXISTS
-    if tree.slots[parent].node.stat.owner > 0:
+    if is_session(tree.slots[parent].node.stat.owner):
         return codes.NO_CHILDREN_FOR_EPHEMERALS
 
     cdef int32_t slot = changes.create(parent, path, operation.data, acl, owner(sender, operation))

@@ -9,9 +9,12 @@ from zabfast.zookeeper.tree.acl cimport Acl
 from zabfast.zookeeper.wire.jute cimport Buffer, Span, extend, store_int, store_long
 
 cdef enum:
-    # Stat.owner is a session's id if positive. Below CONTAINER it is CONTAINER minus a TTL in ms.
+    # Stat.owner is one of these, or CONTAINER minus a TTL in ms, or else a session's id.
     PERSISTENT = 0
     CONTAINER = -1
+
+cdef extern from *:
+    const int64_t MAX_TTL "((INT64_C(1) << 40) - 1)"
 
 cdef struct Stat:
     int64_t czxid
@@ -41,6 +44,11 @@ cdef struct Slot:  # a znode's place in the tree, whose links are the numbers of
     int32_t first_child
     int32_t next_sibling
     int32_t previous_sibling
+
+
+cdef inline bint is_session(int64_t owner) noexcept:
+    """An imported session's id is negative if its ZooKeeper server had a number above 127."""
+    return owner > 0 or owner < CONTAINER - MAX_TTL
 
 
 cdef inline Span path_of(const Znode* node) noexcept:
@@ -95,7 +103,7 @@ cdef inline int put_stat(Buffer out, const Znode* node) except -1:
     at = store_int(at, <int32_t>node.stat.version)
     at = store_int(at, <int32_t>(2u * node.stat.created - node.children))  # creates plus deletes
     at = store_int(at, <int32_t>node.stat.aversion)
-    at = store_long(at, max(node.stat.owner, 0))
+    at = store_long(at, node.stat.owner if is_session(node.stat.owner) else 0)
     at = store_int(at, max(node.data_size, 0))
     at = store_int(at, node.children)
     store_long(at, node.stat.pzxid)
