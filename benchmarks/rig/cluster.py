@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-from support.ensemble import free_ports
+from support.child import Child, environment, free_ports, tail
 
 import zabfast
 from rig import jobs, processes
@@ -41,7 +41,7 @@ class Cluster:
     """Arguments of `Config`."""
 
     def __enter__(self) -> Self:
-        self._running: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
+        self._running: dict[int, tuple[Child, Connection]] = {}
         self.ids = range(1, self.voters + self.observers + 1)
         with contextlib.ExitStack() as stack:
             self._ports = self._advertised = free_ports(len(self.ids))
@@ -132,15 +132,12 @@ class Cluster:
     def _spawn(self, id: int) -> None:
         ours, theirs = multiprocessing.Pipe()
         command = [sys.executable, "-P", "-m", "rig.replica", str(theirs.fileno())]
-        path = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
-        with theirs, open(self.root / f"{id}.log", "ab") as log:
-            process = subprocess.Popen(
+        with theirs:
+            process = Child(
                 processes.prefix(id) + command,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))},
+                self.root / f"{id}.log",
+                env=environment(Path(__file__).parents[1]),
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
             )
         self._running[id] = process, ours
         ours.send((self._config(id), self.setup))
@@ -152,8 +149,8 @@ class Cluster:
                 return control.recv()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._running[id][0].wait(2)  # for its traceback
-        tail = (self.root / f"{id}.log").read_text(errors="replace").splitlines()[-25:]
-        raise Invalid("\n".join([f"replica {id} gave no answer. Its log ends:", *tail]))
+        log = self.root / f"{id}.log"
+        raise Invalid(f"replica {id} gave no answer. Its log ends:\n{tail(log)}")
 
     def _stop_all(self, error_type: type | None, *_: object) -> None:
         """A clean exit lets a profiler write its output."""

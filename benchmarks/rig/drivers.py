@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support.ensemble import free_ports
+from support.child import free_ports
 
 from rig.figures import Bench, Figures, NotInstalled, require
 from rig.replica import PATIENCE

@@ -7,6 +7,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from support.child import memory
+
 from rig.figures import Figures
 
 PREFIX = "ZABFAST_BENCH_PREFIX"
@@ -28,8 +30,7 @@ def innermost(pid: int) -> int:
 
 def peak_mb(pid: int) -> float:
     """The most memory that the process has had resident."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return memory(pid, "VmHWM") / 1e6
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,6 +1,7 @@
 """Paused processes, partitions, frozen disks and large snapshots."""
 
 import functools
+import shutil
 
 import pytest
 from long import faults
@@ -59,6 +60,7 @@ async def test_nodes_advertise_one_address_and_listen_on_another(tmp_path):
             assert (await member.status()).voters[id] == config.voters[id] != config.listen
 
 
+@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 async def test_a_leader_with_a_frozen_disk_gives_way(tmp_path):
     async with Cluster(tmp_path, timeout=0.5) as cluster:
         await cluster.start()
@@ -66,10 +68,9 @@ async def test_a_leader_with_a_frozen_disk_gives_way(tmp_path):
         await cluster.progress()
         frozen = await cluster.leader()
         others = cluster.voters - {frozen}
-        await cluster[frozen].freeze_disk()
-        await cluster.leader(*others)
-        await cluster.progress(*others)
-        await cluster[frozen].thaw_disk()
+        async with cluster[frozen].frozen_disk():
+            await cluster.leader(*others)
+            await cluster.progress(*others)
         await cluster.progress()
         await cluster.verify()
 

@@ -10,8 +10,8 @@ import threading
 
 import numpy as np
 import pytest
+from support.child import free_ports
 from support.embedding import Journal, Tally, blocking, configs
-from support.ensemble import free_ports
 from support.waiting import wait_for
 
 import zabfast

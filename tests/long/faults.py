@@ -23,8 +23,8 @@ from collections import Counter
 import uvloop
 from support.history import Operation, Outcome, violations
 from support.machines import Sequence
+from support.node_process import Died
 from support.processes import Cluster
-from support.remote import Died
 from support.waiting import until
 
 from zabfast import NotCommitted, OutcomeUnknown, ResultLost, Stopped, ZabError
@@ -227,7 +227,8 @@ class Nemesis:
         ids = [id for id in self._members() if id not in self._cluster.running]
         starts = await asyncio.gather(*map(self._cluster.start, ids), return_exceptions=True)
         for id, error in zip(ids, starts, strict=True):
-            if error and not (id == self._leaving and "was removed" in str(error)):
+            excused = id == self._leaving and "was removed" in str(error)
+            if isinstance(error, BaseException) and not excused:
                 raise error
 
     def _members(self):

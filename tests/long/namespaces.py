@@ -14,8 +14,10 @@ import tempfile
 import time
 from contextlib import AsyncExitStack, contextmanager
 
-from support.member import check_history, start_process
+from support.loads import check_history
+from support.machines import Record
 from support.operations import command
+from support.processes import Cluster
 
 import zabfast
 
@@ -80,7 +82,7 @@ async def fails(call, error, words):
         raise AssertionError(f"expected {error}: {words}")
 
 
-async def settle(nodes):
+async def in_step(nodes):
     """The leader and the epoch, once all are in step."""
     for node in nodes.values():
         await node.keep_writing()
@@ -89,7 +91,7 @@ async def settle(nodes):
 
 
 async def lose_the_leader(nodes):
-    leader, epoch = await settle(nodes)
+    leader, epoch = await in_step(nodes)
     other = leader % 3 + 1
     with cut_off(leader):
         began = time.monotonic()
@@ -108,28 +110,28 @@ async def lose_the_leader(nodes):
     began = time.monotonic()
     await nodes[leader].entries()
     print(f"  healed: it served again after {time.monotonic() - began:.2f} s")
-    assert await settle(nodes) == (healthy["leader"], healthy["epoch"])
+    assert await in_step(nodes) == (healthy["leader"], healthy["epoch"])
 
 
 async def lose_a_follower(nodes):
-    before = leader, _ = await settle(nodes)
+    before = leader, _ = await in_step(nodes)
     follower = leader % 3 + 1
     with cut_off(follower):
         await fails(nodes[follower].entries(3 * TIMEOUT), zabfast.OutcomeUnknown, "no quorum")
         await nodes[leader].keep_writing()
-    assert await settle(nodes) == before
+    assert await in_step(nodes) == before
     print("follower cut off, and back: no election")
 
 
 async def lose_one_link(nodes):
-    before = leader, _ = await settle(nodes)
+    before = leader, _ = await in_step(nodes)
     follower = leader % 3 + 1
     with cut_between(leader, follower):
         await fails(nodes[follower].entries(3 * TIMEOUT), zabfast.OutcomeUnknown, "timed out")
         await nodes[follower % 3 + 1].keep_writing()
         stranded = (await ask(follower, "status", VOTERS[follower], "--json", exits=3)).json
     assert f"cut off from leader {leader}" in stranded["problem"]
-    assert await settle(nodes) == before
+    assert await in_step(nodes) == before
     print(f"one link cut, and back: no election\n  the follower said: {stranded['problem']}")
 
 
@@ -137,13 +139,11 @@ async def main():
     async with AsyncExitStack() as cleanup, asyncio.timeout(600):
         root = cleanup.enter_context(tempfile.TemporaryDirectory())
         build_network(cleanup)
-        unguarded = start_process(inside(1), id=1, data_dir=f"{root}/1", voters=VOTERS)
-        await fails(unguarded, zabfast.ConfigError, "secret")
-        nodes = {}
+        cluster = await cleanup.enter_async_context(Cluster(root, 0, 0, Record, call_timeout=600))
+        cluster.at, nodes = VOTERS, cluster.running
+        await fails(cluster.start(1, voters=IDS, wrapper=inside(1)), zabfast.ConfigError, "secret")
         for id in IDS:
-            settings = {"id": id, "data_dir": f"{root}/{id}", "voters": VOTERS, "secret": SECRET}
-            nodes[id] = await start_process(inside(id), **settings, call_timeout=600)
-            cleanup.push_async_callback(nodes[id].kill)
+            await cluster.start(id, voters=IDS, wrapper=inside(id), secret=SECRET)
         for node in nodes.values():
             await node.start_writing()
 

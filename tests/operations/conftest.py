@@ -1,8 +1,8 @@
 import pytest
-from support.operations import Cluster
+from support.operations import local_cluster
 
 
 @pytest.fixture
 async def cluster(tmp_path):
-    async with Cluster(tmp_path) as cluster:
+    async with local_cluster(tmp_path) as cluster:
         yield cluster

@@ -4,8 +4,8 @@ import signal
 from contextlib import closing
 
 import pytest
-from support.member import check_history
-from support.operations import Cluster, command, fingerprint, launch
+from support.loads import check_history
+from support.operations import command, fingerprint, launch, local_cluster
 from support.waiting import until
 
 import zabfast
@@ -20,7 +20,7 @@ PLAIN = Credentials(None, None)
 
 @pytest.fixture
 async def new(tmp_path):
-    async with Cluster(tmp_path / "new") as cluster:
+    async with local_cluster(tmp_path / "new") as cluster:
         yield cluster
 
 
@@ -78,7 +78,7 @@ async def test_a_lagging_source_waits_for_what_others_have_acknowledged(cluster,
     await cluster.found(1, 2, 3)
     await cluster[1].close()
     last = await cluster[2].propose("a 0")
-    await cluster.start(1, [1, 2, 3])
+    await cluster.start(1, voters=[1, 2, 3])
     assert (await back_up(cluster.at[1], file)).end == last
 
 
@@ -94,7 +94,7 @@ async def test_the_old_members_mean_nothing_in_the_new_cluster(cluster, new, fil
     status = new[2].node.status()
     assert (status.voters, status.observers) == (new.addresses([2]), {})
     await new[2].node.add_observer(1, new.at[1])
-    assert await (await new.start(1, [2])).entries() == ["a 0"]
+    assert await (await new.start(1, voters=[2])).entries() == ["a 0"]
 
 
 async def test_an_empty_cluster_restores(cluster, new, file):
@@ -165,10 +165,10 @@ async def test_restoring_one_voter_again_loses_nothing_written_since(
         patch.setattr("time.time", lambda: taken + 86_400)
         restore_all(file, new, [2], token, voters)
     for id in (2, 3):
-        await new.start(id, voters)
+        await new.start(id, voters=voters)
     with pytest.raises(zabfast.OutcomeUnknown, match="no quorum"):
         await new[3].entries(0.5)
-    await new.start(1, voters)
+    await new.start(1, voters=voters)
     assert await new[2].entries() == ["a 0", "a 1"]
     assert await new[2].propose("a 2") >> 32 > (first >> 32) + 1400
 
@@ -179,7 +179,7 @@ async def test_voters_restored_apart_do_not_form_a_cluster(cluster, new, file):
     await back_up(cluster.at[1], file)
     for id in (1, 2):
         token = restore_all(file, new, [id], voters=[1, 2])
-        await new.start(id, [1, 2])
+        await new.start(id, voters=[1, 2])
     await until(lambda: "another cluster" in new[1].node.status().problem)
 
     await cluster[1].propose("a 1")
@@ -203,7 +203,7 @@ async def test_nothing_is_overwritten(cluster, file):
 
 
 async def test_a_node_with_no_history_gives_no_backup(cluster, file):
-    await cluster.start(1, [1, 2, 3])
+    await cluster.start(1, voters=[1, 2, 3])
     with pytest.raises(zabfast.ZabError, match="never been part of a cluster"):
         await back_up(cluster.at[1], file, sync=False)
     assert [each.name for each in cluster.root.iterdir()] == ["1"]
@@ -259,7 +259,7 @@ async def test_a_stalled_backup_holds_little_and_is_told_when_overtaken(cluster)
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, None])
 async def test_an_interrupted_backup_leaves_no_file(cluster, tmp_path, how):
-    await cluster.start(1, [1, 2, 3])  # with no quorum, the backup waits
+    await cluster.start(1, voters=[1, 2, 3])  # with no quorum, the backup waits
     (shelf := tmp_path / "shelf").mkdir()
     process = await launch("backup", cluster.at[1], shelf / "b", "--timeout", 60)
     await until(lambda: cluster[1].node._replica.mesh._admins)

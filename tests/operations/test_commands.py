@@ -39,7 +39,7 @@ async def test_status_shows_the_cluster_and_exits_by_its_quorum(cluster):
     await cluster[1].entries()
     shown = (await command("status", cluster.at[1])).out
     rows = {line.split()[0]: line for line in shown.splitlines()}
-    assert "leading" in rows[str(await cluster.leader(1))]
+    assert "leading" in rows[str(await cluster.leader(1, 2))]
     assert "down" in rows["3"] and "connection refused" in rows["3"]
 
     await cluster[2].close()
@@ -53,7 +53,7 @@ async def test_status_shows_the_cluster_and_exits_by_its_quorum(cluster):
 
 async def test_members_change_and_the_leadership_moves(cluster):
     await cluster.found(1)
-    await cluster.start(2, [1])
+    await cluster.start(2, voters=[1])
     at, patient = cluster.at, "--timeout=60"
     assert "Observers: [2]" in (await command("members", "add", at[1], 2, at[2], patient)).out
     assert "Voters: [1, 2]" in (await command("members", "promote", at[1], 2, patient)).out

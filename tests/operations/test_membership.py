@@ -1,7 +1,8 @@
 import shutil
 
 import pytest
-from support.member import check_history
+from support.loads import check_history
+from support.operations import client
 from support.waiting import until
 
 import zabfast
@@ -15,13 +16,13 @@ async def test_every_voter_is_replaced_under_continuous_writes(cluster):
         await cluster[id].start_writing()
 
     for old, new in [(3, 4), (1, 5), (2, 6)]:
-        await cluster.client(old).change(Action.ADD_OBSERVER, new, cluster.at[new])
-        await (await cluster.start(new, voters, process=True)).start_writing()
-        await cluster.client(new).change(Action.PROMOTE, new)
+        await client(cluster, old).change(Action.ADD_OBSERVER, new, cluster.at[new])
+        await (await cluster.start(new, voters=voters, process=True)).start_writing()
+        await client(cluster, new).change(Action.PROMOTE, new)
         if old == 1:
-            await cluster.client(new).change(Action.TRANSFER, old)  # to remove a leader too
+            await client(cluster, new).change(Action.TRANSFER, old)  # to remove a leader too
         acknowledged += await cluster[old].stop_writing()
-        removed = await cluster.client(old).change(Action.REMOVE, old)
+        removed = await client(cluster, old).change(Action.REMOVE, old)
         voters = [id for id in voters if id != old] + [new]
         assert removed.voters == cluster.addresses(voters)
         with pytest.raises(zabfast.Stopped, match="removed"):
@@ -44,7 +45,7 @@ async def test_one_voter_grows_to_three_which_outlasts_snapshots_and_restarts(cl
     await until(lambda: first.stats().snapshots_taken >= 3)
     for id in (2, 3):
         await first.add_observer(id, cluster.at[id])
-        await cluster.start(id, range(1, id), **small)
+        await cluster.start(id, voters=range(1, id), **small)
         await first.promote(id)
     assert cluster[2].node.stats().snapshots_restored
     taken = first.stats().snapshots_taken
@@ -54,7 +55,7 @@ async def test_one_voter_grows_to_three_which_outlasts_snapshots_and_restarts(cl
         await cluster[id].close()
 
     for id in (2, 3):  # with the configs that they joined with, and without the founder
-        await cluster.start(id, range(1, id), **small)
+        await cluster.start(id, voters=range(1, id), **small)
     check_history(await cluster[2].entries(), acknowledged)
     assert cluster[2].node.status().voters == cluster.addresses([1, 2, 3])
 
@@ -68,7 +69,7 @@ async def test_a_dead_voter_is_replaced(cluster, remove_first):
     if remove_first:
         await node.remove(3)
     await node.add_observer(4, cluster.at[4])
-    await cluster.start(4, [1, 2])
+    await cluster.start(4, voters=[1, 2])
     await node.promote(4)
     await node.remove(3)
 
@@ -84,12 +85,12 @@ async def test_a_wiped_voter_counts_again_once_it_has_met_the_others(cluster):
     for id in (2, 3):
         await cluster[id].close()
     shutil.rmtree(cluster.root / "3")
-    await cluster.start(3, [1, 2, 3])
+    await cluster.start(3, voters=[1, 2, 3])
     await until(lambda: "its disk is new" in (cluster[1].node.status().problem or ""))
     with pytest.raises(zabfast.OutcomeUnknown, match="no quorum"):
         await cluster[3].entries(0.3)
 
-    await cluster.start(2, [1, 2, 3])
+    await cluster.start(2, voters=[1, 2, 3])
     assert await cluster[3].entries() == ["a 0"]
     await until(lambda: cluster[3].node.status().problem is None)
     await cluster[1].close()
@@ -101,7 +102,7 @@ async def test_a_voter_removed_while_down_stops_and_disturbs_nobody(cluster):
     await cluster[3].close()
     await cluster[1].node.remove(3)
     elections = cluster[1].node.stats().elections
-    await cluster.start(3, [1, 2, 3])
+    await cluster.start(3, voters=[1, 2, 3])
     with pytest.raises(zabfast.Stopped, match="removed"):
         await cluster[3].node.wait_stopped()
     await cluster[1].propose("a 0")
@@ -125,7 +126,7 @@ async def test_unsafe_changes_are_refused_with_the_reason(cluster):
         ((Action.TRANSFER, 4), "not a voter"),
     ]:
         with pytest.raises(zabfast.ZabError, match=reason):
-            await cluster.client(1).change(*args)
+            await client(cluster, 1).change(*args)
     assert (node.status().voters, node.status().observers) == (before.voters, before.observers)
 
 
@@ -139,7 +140,7 @@ async def test_a_rolling_restart_fails_no_call_on_the_others(cluster):
         acknowledged += await cluster[id].stop_writing()
         await cluster[id].close()
         await cluster[id % 3 + 1].keep_writing()
-        await (await cluster.start(id, voters)).start_writing()
+        await (await cluster.start(id, voters=voters)).start_writing()
     for id in voters:
         acknowledged += await cluster[id].stop_writing()
     for id in voters:

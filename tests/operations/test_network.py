@@ -4,7 +4,7 @@ import socket
 
 import pytest
 import uvloop
-from support.operations import Authority, Cluster, command
+from support.operations import Authority, client, command, local_cluster
 from support.waiting import until
 
 import zabfast
@@ -28,16 +28,16 @@ def test_mutual_tls_carries_writes_snapshots_and_backups(tmp_path, run):
     entries = [str(n) * 700_000 for n in range(8)]
 
     async def scenario():
-        async with Cluster(tmp_path, tls=tls, snapshot_bytes=1 << 20) as cluster:
+        async with local_cluster(tmp_path, tls=tls, snapshot_bytes=1 << 20) as cluster:
             await cluster.found(1, 2, 3)
             await cluster[3].close()
             for entry in entries:
                 await cluster[1].propose(entry)
             for node in (cluster[1].node, cluster[2].node):
                 await until(lambda node=node: node.stats().snapshots_taken >= 2)
-            assert await (await cluster.start(3, [1, 2, 3])).entries() == entries
+            assert await (await cluster.start(3, voters=[1, 2, 3])).entries() == entries
             assert cluster[3].node.stats().snapshots_restored
-            await cluster.client(3).backup(tmp_path / "backup", True, Meter())
+            await client(cluster, 3).backup(tmp_path / "backup", True, Meter())
             assert (tmp_path / "backup").stat().st_size > sum(map(len, entries))
 
     run(scenario())
@@ -56,7 +56,9 @@ async def assert_shut_out(cluster, tmp_path, attempts, impostor_settings):
             assert not outcome.out and "cannot reach" in outcome.err
     assert not (tmp_path / "b").exists()
 
-    impostor = await cluster.start(3, [1, 2, 3], data_dir=tmp_path / "x", **impostor_settings)
+    impostor = await cluster.start(
+        3, voters=[1, 2, 3], data_dir=tmp_path / "x", **impostor_settings
+    )
     await until(lambda: impostor.node.status().peers[1].problem != "not connected yet")
     with pytest.raises(zabfast.NotCommitted):
         await impostor.propose("forged 0", 0.3)
@@ -112,7 +114,7 @@ async def test_ipv6(tmp_path):
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this machine has no IPv6 loopback")
-    async with Cluster(tmp_path, host="[::1]") as cluster:
+    async with local_cluster(tmp_path, host="[::1]") as cluster:
         await cluster.found(1, 2, 3)
         await cluster[1].propose("a 0")
         assert await cluster[2].entries() == ["a 0"]
@@ -132,9 +134,9 @@ async def test_a_node_listens_elsewhere_than_it_is_advertised(cluster):
         ways = pipe(reader, far_writer), pipe(far_reader, writer)
         await asyncio.gather(*ways, return_exceptions=True)
 
-    await cluster.start(1, [1, 2], listen=cluster.at[6])
+    await cluster.start(1, voters=[1, 2], listen=cluster.at[6])
     # Node 1 cannot dial node 2, which listens elsewhere with nothing to forward to it.
-    await cluster.start(2, [1, 2], listen=cluster.at[5])
+    await cluster.start(2, voters=[1, 2], listen=cluster.at[5])
     forwarder = await asyncio.start_server(forward, *cluster.at[1].split(":"))
     cluster.callback(forwarder.close)
     await cluster[2].propose("a 0")
@@ -148,12 +150,12 @@ async def test_a_host_name_is_resolved_again_on_reconnecting(cluster, monkeypatc
         socket, "getaddrinfo", lambda host, *rest: resolve(records.get(host, host), *rest)
     )
     cluster.at[2] = cluster.at[2].replace("127.0.0.1", "two.test")
-    await cluster.start(1, [1, 2], listen=cluster.at[6])  # so only node 1's dialling succeeds
-    await cluster.start(2, [1, 2])
+    await cluster.start(1, voters=[1, 2], listen=cluster.at[6])  # so only its dialling succeeds
+    await cluster.start(2, voters=[1, 2])
     await cluster[1].propose("a 0")
     await cluster[2].close()
     records["two.test"] = "127.0.0.3"
-    assert await (await cluster.start(2, [1, 2])).entries() == ["a 0"]
+    assert await (await cluster.start(2, voters=[1, 2])).entries() == ["a 0"]
 
 
 async def test_a_later_release_falls_back_to_the_highest_common_version(cluster, monkeypatch):
@@ -163,8 +165,8 @@ async def test_a_later_release_falls_back_to_the_highest_common_version(cluster,
     link, greeting = await Credentials(None, None).dial(cluster.at[1], Purpose.ADMIN)
     link.close("done")
     assert greeting.version == newest
-    await cluster.client(1).change(Action.ADD_OBSERVER, 2, cluster.at[2])
-    await (await cluster.start(2, [1])).propose("a 0")
+    await client(cluster, 1).change(Action.ADD_OBSERVER, 2, cluster.at[2])
+    await (await cluster.start(2, voters=[1])).propose("a 0")
     assert await cluster[1].entries() == ["a 0"]
 
     monkeypatch.setattr(handshake, "WIRE_VERSIONS", (newest + 1, newest + 1))
@@ -184,5 +186,5 @@ async def test_a_node_that_has_lost_only_the_leader_says_so(cluster):
     await cluster[3].close()
     await cluster[1].node.transfer_leadership(1)
     cluster.at[1] = cluster.at[5]  # now neither finds the other
-    lost = await cluster.start(3, [1, 2, 3], listen=cluster.at[6])
+    lost = await cluster.start(3, voters=[1, 2, 3], listen=cluster.at[6])
     await until(lambda: lost.node.status().problem.startswith("cut off from leader 1"))

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.child import environment
 from support.datadir import History, lone, numbered, served, snapshot_written
-from support.remote import environment
 
 from zabfast import Node, OutcomeUnknown, Stopped, ZabError
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import textwrap
 
-from support.ensemble import free_ports
+from support.child import free_ports
 
 import zabfast
 from zabfast import command, query

@@ -1,13 +1,12 @@
 """Server processes on loopback that take a zoo.cfg: zabfast's, or Debian's ZooKeeper."""
 
 import contextlib
-import random
 import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
+from support.child import Child, free_ports, print_log_tails
 from support.waiting import wait_for
 
 JAVA = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8"]
@@ -33,22 +32,6 @@ SETTINGS = {
     "admin.enableServer": "false",
     "4lw.commands.whitelist": "*",
 }
-
-
-def free_ports(count):
-    """Ports below the ephemeral range, so no outgoing connection takes one during a restart."""
-    ports = set()
-    while len(ports) < count:
-        port = random.SystemRandom().randrange(10_000, 20_000)
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.add(port)
-    return list(ports)
-
-
-def print_log_tails(directory):
-    for log in sorted(directory.glob("*.log")):
-        tail = log.read_text(errors="replace").splitlines()[-25:]
-        print(f"--- {log}", *tail, sep="\n", file=sys.stderr)
 
 
 class Ensemble:
@@ -102,13 +85,8 @@ class Ensemble:
         return ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
 
     def start(self, id):
-        with open(self.root / f"{id}.log", "ab") as log:
-            self.processes[id] = subprocess.Popen(
-                [*self.command, self.root / f"{id}.cfg"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        command = [*self.command, self.root / f"{id}.cfg"]
+        self.processes[id] = Child(command, self.root / f"{id}.log")
 
     def stop(self, id, how=signal.SIGKILL):
         """End a server, and return its exit status."""
@@ -119,11 +97,11 @@ class Ensemble:
 
     @contextlib.contextmanager
     def paused(self, id):
-        self.processes[id].send_signal(signal.SIGSTOP)
+        self.processes[id].pause()
         try:
             yield
         finally:
-            self.processes[id].send_signal(signal.SIGCONT)
+            self.processes[id].resume()
 
     def ask(self, id, word):
         """The answer to a four-letter word."""
@@ -142,9 +120,9 @@ class Ensemble:
     def leader(self):
         """Wait until every running server serves writes, and return the id of the one leading."""
 
-        def settled():
+        def agreed():
             modes = {id: self.mode(id) for id in self.processes}
             leading = [id for id, mode in modes.items() if mode not in ("follower", "observer")]
             return len(leading) == 1 and modes[leading[0]] in ("leader", "standalone") and leading
 
-        return wait_for(settled, "every server to follow one leader")[0]
+        return wait_for(agreed, "every server to follow one leader")[0]

@@ -5,6 +5,7 @@ import pickle
 import time
 from array import array
 
+import msgspec
 import numpy
 import xxhash
 
@@ -75,3 +76,20 @@ class Sequence(zabfast.StateMachine):
 
     def restore(self, source):
         self.values = array("Q", source.read())
+
+
+class Record(zabfast.StateMachine):
+    """Keeps every entry as text, and answers each with its zxid."""
+
+    def __init__(self):
+        self.entries = []
+
+    def apply(self, zxid, data):
+        self.entries.append(data.decode())
+        return zxid
+
+    def snapshot(self):
+        return msgspec.msgpack.encode(self.entries)
+
+    def restore(self, source):
+        self.entries = msgspec.msgpack.decode(source.read())

@@ -4,13 +4,11 @@ import asyncio
 import json
 import os
 import sys
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import trustme
-from support.ensemble import free_ports
-from support.member import Member, start_process
-from support.waiting import until
+from support.machines import Record
+from support.processes import Cluster
 
 import zabfast
 from zabfast._admin.client import Client
@@ -66,53 +64,12 @@ class Authority:
         return tls
 
 
-class Cluster(AsyncExitStack):
-    """Has addresses for nodes 1 to 6. `cluster[id]` is the member last started with that id."""
-
-    def __init__(self, root, host="127.0.0.1", **settings):
-        super().__init__()
-        self.root, self._settings, self._members = root, settings, {}
-        self.at = {id: f"{host}:{port}" for id, port in enumerate(free_ports(6), 1)}
-
-    def __getitem__(self, id):
-        return self._members[id]
-
-    def addresses(self, ids):
-        return {id: self.at[id] for id in ids}
-
-    async def found(self, *ids, **settings):
-        for id in ids:
-            await self.start(id, ids, **settings)
-        for id in ids:
-            await self[id].entries()
-        # Until then, a founder that came late has no vote.
-        for member in (self[id] for id in ids if isinstance(self[id], Member)):
-            await until(lambda member=member: _is_settled(member.node.status()))
-
-    async def start(self, id, voters, process=False, **settings):
-        """A node that is not among the `voters` starts as a newcomer."""
-        usual = {"id": id, "data_dir": str(self.root / str(id)), "voters": self.addresses(voters)}
-        if id not in voters:
-            usual |= {"join": True, "observers": self.addresses([id])}
-        settings = usual | self._settings | settings
-        if process:
-            member = await start_process(**settings)
-            self.push_async_callback(member.kill)
-        else:
-            member = Member(**settings)
-            self.push_async_callback(member.close)
-            await member.node.start()
-        self._members[id] = member
-        return member
-
-    def client(self, id):
-        """What the commands use, without the cost of starting one."""
-        settings = self._settings
-        return Client(self.at[id], Credentials(settings.get("secret"), settings.get("tls")), 60)
-
-    async def leader(self, seen_by):
-        return await until(lambda: self[seen_by].node.status().leader)
+def local_cluster(root, **options):
+    """Has no node until `found` or `start` makes one, which runs in this process by default."""
+    return Cluster(root, voters=0, machine=Record, process=False, **options)
 
 
-def _is_settled(status):
-    return not status.problem and not any(peer.problem for peer in status.peers.values())
+def client(cluster, id):
+    """What the commands use, without the cost of starting one."""
+    settings = cluster.settings
+    return Client(cluster.at[id], Credentials(settings.get("secret"), settings.get("tls")), 60)

@@ -1,65 +1,77 @@
-"""A cluster of real processes on loopback, one node each.
+"""A cluster of real nodes on loopback, each in a process of its own or all in this one.
 
 async with Cluster(tmp_path, voters=3) as cluster:
-    await cluster.start()
+    await cluster.start(1, 2)
+    await cluster.start(3, python="/path/to/an/older/release/bin/python")
     await cluster.load()
-    leader = await cluster.leader()
-    await cluster.kill(leader)
-    print(await cluster[await cluster.leader()].status())
+    await cluster.kill(await cluster.leader())
+    await cluster.verify()
 """
 
 import asyncio
 import contextlib
-import functools
 from pathlib import Path
 
-from support.ensemble import free_ports, print_log_tails
+from support.child import free_ports, print_log_tails
 from support.machines import Streams
+from support.member import Member
+from support.node_process import NodeProcess
 from support.proxy import Network
-from support.remote import Remote
-from support.servant import Servant
 from support.waiting import PATIENCE, until
 
 import zabfast
 
+_SPARE_IDS = 6
 
-class Cluster:
+
+class Cluster(contextlib.AsyncExitStack):
     """Voters are numbered from 1, and observers after them. `settings` go to each `Config`.
 
-    With `proxied`, nodes reach each other through `network`. Methods that take ids default to
-    every node that they could apply to.
+    `at` has an address for each of them, and for six more ids. With `proxied`, nodes reach each
+    other through `network`. `cluster[id]` is a `NodeProcess`, or without `process` a `Member`.
+    Methods that take ids default to every node that they could apply to.
     """
 
-    def __init__(self, root, voters=3, observers=0, machine=Streams, proxied=False, **settings):
+    def __init__(
+        self,
+        root,
+        voters=3,
+        observers=0,
+        machine=Streams,
+        proxied=False,
+        process=True,
+        host="127.0.0.1",
+        **settings,
+    ):
+        super().__init__()
         self.root, self.machine = Path(root), machine
         self.settings = {"call_timeout": PATIENCE, **settings}
         self.network = Network() if proxied else None
         self.voters = set(range(1, voters + 1))
         self.observers = set(range(voters + 1, voters + observers + 1))
-        self.running = {}
-        self._founders = self.voters | self.observers
-        self._ports, self._advertised, self._configs = {}, {}, {}
+        self.at, self.running = {}, {}
+        self._process, self._host = process, host
+        self._ports, self._listen, self._configs = set(), {}, {}
         self._writers = {}  # each load's number, and the node that runs it while it lasts
 
     async def __aenter__(self):
-        for id in self._founders:
-            await self._place(id)
-        for id in self._founders:
-            self._configure(id)
-        return self
-
-    async def __aexit__(self, error_type, *_):
-        await self.kill(*self.running)
+        self.push(lambda error_type, *_: error_type and print_log_tails(self.root))
         if self.network:
-            await self.network.close()
-        if error_type:
-            print_log_tails(self.root)
+            self.push_async_callback(self.network.close)
+        for _ in range(len(self.voters | self.observers) + _SPARE_IDS):
+            await self._add_address()
+        for id in self.voters | self.observers:
+            self._configure(id, self.voters, self.observers, join=False)
+        return self
 
     def __getitem__(self, id):
         return self.running[id]
 
+    def addresses(self, ids):
+        return {id: self.at[id] for id in ids}
+
     def config(self, id):
-        return self._configs[id]
+        return zabfast.Config(**self._configs[id])
 
     def disk_use(self, id):
         total = 0
@@ -68,33 +80,53 @@ class Cluster:
                 total += file.stat().st_size
         return total
 
-    # Processes
+    # Starting and stopping
 
-    async def start(self, *ids, wrapper=()):
-        """`wrapper` is a command to run each under, which must keep its process id."""
-        ids = ids or (self.voters | self.observers) - self.running.keys()
-        starts = []
+    async def start(self, *ids, voters=None, process=None, wrapper=(), python=None, **settings):
+        """Gives the first node. `settings` hold for this run of each.
+
+        Given `voters`, each is configured afresh, as a newcomer unless it is one of them.
+        `NodeProcess.spawn` explains `wrapper` and `python`.
+        """
+        ids = ids or sorted((self.voters | self.observers) - self.running.keys())
         for id in ids:
-            make = functools.partial(Servant, self.config(id), self.machine())
-            with open(self.root / f"{id}.log", "ab") as log:
-                self.running[id] = await Remote.spawn(make, wrapper, log)
-            starts.append(self[id].start())
-        await asyncio.gather(*starts)
+            if voters:
+                self._configure(id, voters, {id} - set(voters), join=id not in voters)
+            parts = self._configs[id] | settings, self.machine()
+            if self._process if process is None else process:
+                log = self.root / f"{id}.log"
+                self.running[id] = await NodeProcess.spawn(*parts, log, wrapper, python)
+            else:
+                self.running[id] = Member(*parts)
+            self.push_async_callback(self[id].kill)
+        members = [self[id] for id in ids]
+        await asyncio.gather(*(member.start() for member in members))
+        return members[0] if members else None
+
+    async def found(self, *ids, **options):
+        """Start these as the voters of a cluster, and wait until each has its vote."""
+        for id in ids:
+            await self.start(id, voters=ids, **options)
+        await asyncio.gather(*(self[id].sync() for id in ids))
+
+        async def healthy():
+            statuses = [await self[id].status() for id in ids]
+            peers = [peer for status in statuses for peer in status.peers.values()]
+            return not any(each.problem for each in statuses + peers)
+
+        await until(healthy, "the founders to meet")
 
     async def kill(self, *ids):
         """SIGKILL, to all of them at once."""
         members = [self.running.pop(id) for id in ids or list(self.running)]
-        for member in members:
-            member.process.kill()
         self._writers = {w: id if id in self.running else None for w, id in self._writers.items()}
-        for member in members:
-            await member.kill()
+        await asyncio.gather(*(member.kill() for member in members))
 
     async def enlist(self):
         """Configure a newcomer, which has yet to be started and admitted. Gives its id."""
-        await self._place(id := max(self._ports) + 1)
-        self.observers.add(id)
-        self._configure(id)
+        await self._add_address()
+        self.observers.add(id := max(self._configs) + 1)
+        self._configure(id, self.voters, self.observers, join=True)
         return id
 
     # Agreement
@@ -102,12 +134,12 @@ class Cluster:
     async def leader(self, *ids):
         """Wait until the nodes are in step with one of their number, and give its id."""
 
-        async def settled():
+        async def agreed():
             statuses = await asyncio.gather(*(self[id].status() for id in ids or self.running))
             leaders = {status.leader for status in statuses}
             return len(leaders) == 1 and leaders <= set(ids or self.running) and leaders
 
-        return (await until(settled, "one leader")).pop()
+        return (await until(agreed, "one leader")).pop()
 
     async def elections(self):
         """How often the running nodes have looked for a leader, in all."""
@@ -127,7 +159,7 @@ class Cluster:
     # Load, for the Streams machine
 
     async def load(self, *ids, **options):
-        """Make each node write until it dies or `verify` stops it: see `Servant.start_load`."""
+        """Make each node write until it dies or `verify` stops it: see `RowLoad`."""
         for id in ids or list(self.running):
             self._writers[writer := len(self._writers)] = id
             self._record(writer).touch()
@@ -164,21 +196,26 @@ class Cluster:
     def _record(self, writer):
         return self.root / f"{writer}.acknowledged"
 
-    async def _place(self, id):
-        taken = {*self._ports.values(), *self._advertised.values()}
-        while taken.intersection(ports := free_ports(2)):
+    def _take_port(self):
+        while (port := free_ports(1)[0]) in self._ports:
             pass
-        self._ports[id], self._advertised[id] = ports[0], ports[bool(self.network)]
-        if self.network:
-            await self.network.expose(id, self._advertised[id], self._ports[id])
+        self._ports.add(port)
+        return port
 
-    def _configure(self, id):
-        self._configs[id] = zabfast.Config(
-            id,
-            self.root / str(id),
-            {each: f"127.0.0.1:{self._advertised[each]}" for each in self.voters},
-            observers={each: f"127.0.0.1:{self._advertised[each]}" for each in self.observers},
-            listen=f"127.0.0.1:{self._ports[id]}",
-            join=id not in self._founders,
+    async def _add_address(self):
+        id, port = len(self.at) + 1, self._take_port()
+        self.at[id] = f"{self._host}:{port}"
+        if self.network:
+            await self.network.expose(id, port, behind := self._take_port())
+            self._listen[id] = f"{self._host}:{behind}"
+
+    def _configure(self, id, voters, observers, join):
+        self._configs[id] = {
+            "id": id,
+            "data_dir": self.root / str(id),
+            "voters": self.addresses(voters),
+            "observers": self.addresses(observers),
+            "listen": self._listen.get(id),
+            "join": join,
             **self.settings,
-        )
+        }

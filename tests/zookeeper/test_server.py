@@ -14,7 +14,7 @@ import trustme
 import uvloop
 from kazoo.client import KazooClient
 from prometheus_client.parser import text_string_to_metric_families
-from support.ensemble import free_ports
+from support.child import free_ports
 from support.waiting import wait_for
 from support.zkwire import OPEN_ACL, Connection, pack, request
 
