@@ -6,6 +6,11 @@ from zabfast.zookeeper.wire.jute cimport Buffer
 
 
 cdef extern from "<time.h>":
+    """
+    #ifndef CLOCK_BOOTTIME  /* macOS, whose monotonic clock runs on through sleep */
+    #define CLOCK_BOOTTIME CLOCK_MONOTONIC
+    #endif
+    """
     const clockid_t CLOCK_BOOTTIME
 
 

@@ -6,7 +6,7 @@ from hmac import compare_digest
 from ipaddress import ip_address
 
 from zabfast.zookeeper.config.settings import ServerConfig
-from zabfast.zookeeper.tree.acl import encode_credentials
+from zabfast.zookeeper.tree.acl import Flag, encode_credentials
 from zabfast.zookeeper.wire.jute import sized
 
 _MAX_CREDENTIAL_BYTES = 16 * 1024
@@ -19,8 +19,9 @@ class Identity:
         self._is_super = False
 
     def credentials(self) -> bytes:
-        address, may_use_ttl = ip_address(self._host).packed, self._config.extended_types
-        return encode_credentials(self._is_super, may_use_ttl, address, self._digests)
+        flags = Flag.SUPER * self._is_super | Flag.TTL * self._config.extended_types
+        digests = [(b"digest", each) for each in self._digests]
+        return encode_credentials(flags, ip_address(self._host).packed, digests)
 
     def authenticate(self, scheme: bytes, password: bytes | None) -> bool:
         if scheme != b"digest" or password is None:

@@ -4,8 +4,9 @@ from libc.stdint cimport int64_t
 
 from zabfast.zookeeper.connection.watches cimport Table
 from zabfast.zookeeper.tree.acl cimport Acl, allows
+from zabfast.zookeeper.tree.quotas cimport is_usage_node, usage_text
 from zabfast.zookeeper.tree.store cimport ROOT
-from zabfast.zookeeper.tree.znode cimport NOWHERE, Znode, data_of, path_of, put_stat
+from zabfast.zookeeper.tree.znode cimport NOWHERE, Znode, data_of, path_of, put_stat_sized
 from zabfast.zookeeper.wire cimport codes
 from zabfast.zookeeper.wire.jute cimport (
     Reader, copied, put_bytes, put_int, put_multi_end, put_multi_failure, put_multi_header,
@@ -80,8 +81,12 @@ cdef int read_znode(Tree tree, Client client, int32_t opcode, Span path, Buffer 
     if outcome != codes.OK:
         return outcome
     cdef Znode* node = tree.slots[slot].node
+    cdef Span data = data_of(node)
+    if is_usage_node(path):
+        usage = usage_text(tree, path)
+        data = span(usage)
     if opcode == codes.GET_DATA:
-        put_span(reply, data_of(node))
+        put_span(reply, data)
     elif opcode in (codes.GET_CHILDREN, codes.GET_CHILDREN2):
         put_children(reply, tree, slot)
     elif opcode == codes.GET_ACL:
@@ -89,7 +94,7 @@ cdef int read_znode(Tree tree, Client client, int32_t opcode, Span path, Buffer 
     elif opcode == codes.GET_ALL_CHILDREN_NUMBER:
         put_int(reply, node.descendants + (path.size == 0))  # ZooKeeper counts "/" as under ""
     if opcode not in (codes.GET_CHILDREN, codes.GET_ALL_CHILDREN_NUMBER):
-        put_stat(reply, node)
+        put_stat_sized(reply, node, data.size)
     return codes.OK
 
 

@@ -116,7 +116,7 @@ def _mntr(service: Service) -> Lines:
         **figures(service),
         "connection_rejected": service.refused,
         "uptime": int((time.monotonic() - service.started) * 1000),
-        "open_file_descriptor_count": len(os.listdir("/proc/self/fd")),
+        "open_file_descriptor_count": len(os.listdir("/dev/fd")),
         "max_file_descriptor_count": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     }
     if service.mode() == "leader":

@@ -1,3 +1,13 @@
+from collections.abc import Iterable
+from enum import IntFlag
+
+class Flag(IntFlag):
+    SUPER = 1
+    TTL = 2
+    SASL = 4
+    X509 = 8
+    QUOTAS = 16
+
 def encode_credentials(
-    is_super: bool, ttl: bool, address: bytes, digests: list[bytes]
+    flags: int, address: bytes, identities: Iterable[tuple[bytes, bytes]]
 ) -> bytes: ...

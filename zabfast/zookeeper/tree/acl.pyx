@@ -1,10 +1,11 @@
 """Access lists, and what they let the sender of a request do.
 
 A write carries its sender's *credentials* through the log: a byte of flags, the packed IP address,
-then the digest identities. Every replica therefore judges it alike, whatever the connection has
+then a key for each identity. Every replica therefore judges it alike, whatever the connection has
 authenticated as since and whatever that replica's own settings are.
 """
 
+import re
 from ipaddress import ip_network
 from weakref import WeakValueDictionary
 
@@ -16,12 +17,20 @@ from zabfast.zookeeper.wire.jute cimport (
     copied, read_byte, read_count, read_int, read_span, reader, same, span,
 )
 
-cdef enum:  # the flags in credentials
-    SUPER = 1
-    TTL = 2
-
 cdef enum:
     MAX_ACL_BYTES = 1024 * 1024
+
+# These decide what an entry does, so they must not vary with a library's version.
+cdef object KERBEROS_NAME = re.compile(rb"[^@]*+|[^/@]*+(/[^/@]*+)?@[^/@]*+")
+cdef object DISTINGUISHED_NAME = re.compile(
+    rb"""(?ixs) (?:
+        \s*+ (?: (?:OID\.)? \d++ (?:\.\d++)++ | CN|C|L|ST|S|O|OU|T|IP|STREET|DC|UID|DNQ|DNQUALIFIER
+            | SURNAME|GIVENNAME|INITIALS|GENERATION|EMAIL|EMAILADDRESS|SERIALNUMBER )
+        \s*+ = \s*+ (?: " (?:[^"\\]|\\.)*+ " \s*+ | (?:[^,;+"<>\\]|\\.)*+ )
+        (?: [,;+] (?!\Z) | \Z )
+    )*+"""
+)
+cdef dict FLAG_FOR = {b"sasl": SASL, b"x509": X509}
 
 cdef object by_wire = WeakValueDictionary()
 cdef Acl open_acl = for_everyone(31)
@@ -34,18 +43,25 @@ cdef class Acl:
     def __init__(self, bytes wire):
         self.wire = wire
         self.entries = decode(span(wire))
-        self.repeats = len(set(self.entries)) < len(self.entries)
-        self.digests = {}
+        self.is_resolved = len(set(self.entries)) == len(self.entries)
+        self.by_key = {}
         self.networks = {}  # by bits in an address and in a prefix, then by prefix
         for permissions, scheme, name in self.entries:
-            if not is_known(scheme, name):
-                raise ValueError(f"an access list cannot name {scheme!r}:{name!r}")
+            if not is_valid_id(scheme, name):
+                self.is_resolved = False
+                # An imported tree may hold a name that ZooKeeper's parser took and ours does not.
+                if scheme not in FLAG_FOR:
+                    raise ValueError(f"an access list cannot name {scheme!r}:{name!r}")
+            self.flags_needed |= FLAG_FOR.get(scheme, 0)
             if scheme == b"world":
                 self.world |= permissions
-            elif scheme == b"digest":
-                self.digests[name] = self.digests.get(name, 0) | permissions
-            else:
+            elif scheme == b"ip":
                 self._add_network(permissions, network(name))
+            else:
+                # As in ZooKeeper, the SASL user "super" matches every sasl entry.
+                for each in {name, b"super"} if scheme == b"sasl" else [name]:
+                    key = key_of(scheme, each)
+                    self.by_key[key] = self.by_key.get(key, 0) | permissions
 
     cdef int _add_network(self, permissions, addresses) except -1:
         size, bits = addresses.max_prefixlen, addresses.prefixlen
@@ -60,7 +76,7 @@ cdef class Acl:
             return True
         cdef Span address = read_span(&source)
         while source.left:
-            if self.digests.get(copied(read_span(&source)), 0) & permissions:
+            if self.by_key.get(copied(read_span(&source)), 0) & permissions:
                 return True
         number = int.from_bytes(copied(address))
         for (size, bits), granted in self.networks.items():
@@ -75,13 +91,14 @@ cdef class Acl:
         ])
 
 
-def encode_credentials(bint is_super, bint ttl, address, digests):
-    return bytes([SUPER * is_super | TTL * ttl]) + sized(address, *digests)
+def encode_credentials(flags, address, identities):
+    keys = [key_of(scheme, name) for scheme, name in identities]
+    return bytes([flags]) + sized(address, *keys)
 
 
-cdef bint may_use_ttl(Span credentials) noexcept:
-    cdef Reader source = reader(credentials)
-    return read_byte(&source) & TTL != 0
+cdef bytes key_of(bytes scheme, bytes name):
+    """A digest is its own key. No digest starts with two colons, so other keys do."""
+    return name if scheme == b"digest" else b"::" + scheme + b":" + name
 
 
 cdef Span read_acl(Reader* source) noexcept:
@@ -111,28 +128,35 @@ cdef Acl resolve(Span wire, Span credentials):
         return open_acl
     # Replicas differ in what they have interned, so this shortcut must agree with the code below.
     cdef Acl known = by_wire.get(copied(wire))
-    if known is not None and not known.repeats:
-        return known
+    if known is not None and known.is_resolved:
+        return None if known.flags_needed & ~flags_of(credentials) else known
 
-    cdef list entries = [], names
+    cdef list entries = [], ids
     cdef Py_ssize_t size = 0
     for permissions, scheme, name in dict.fromkeys(decode(wire)):
         if scheme == b"auth":
-            scheme, names = b"digest", digests_of(credentials)
-        else:
-            names = [name] if is_known(scheme, name) else []
-        size += sum(map(len, names)) + len(names) * (12 + len(scheme))
-        if not names or size > MAX_ACL_BYTES:
+            ids = identities_of(credentials)
+        elif FLAG_FOR.get(scheme, 0) & ~flags_of(credentials) or not is_valid_id(scheme, name):
             return None
-        entries += [(permissions, scheme, each) for each in names]
+        else:
+            ids = [(scheme, name)]
+        for each in ids:
+            size += 12 + len(each[0]) + len(each[1])
+            entries.append((permissions, *each))
+        if not ids or size > MAX_ACL_BYTES:
+            return None
     return interned(encode(entries)) if entries else None
 
 
-cdef bint is_known(bytes scheme, bytes name) except -1:
+cdef bint is_valid_id(bytes scheme, bytes name) except -1:
     if scheme == b"world":
         return name == b"anyone"
     if scheme == b"digest":
         return name.rstrip(b":").count(b":") == 1
+    if scheme == b"sasl":
+        return KERBEROS_NAME.fullmatch(name) is not None
+    if scheme == b"x509":
+        return DISTINGUISHED_NAME.fullmatch(name) is not None
     return scheme == b"ip" and network(name) is not None
 
 
@@ -143,14 +167,15 @@ cdef object network(bytes name):
         return None
 
 
-cdef list digests_of(Span credentials):
+cdef list identities_of(Span credentials):
     cdef Reader source = reader(credentials)
-    cdef list digests = []
+    cdef list identities = []
     read_byte(&source)
     read_span(&source)
     while source.left:
-        digests.append(copied(read_span(&source)))
-    return digests
+        key = copied(read_span(&source))
+        identities.append(key[2:].partition(b":")[::2] if key[:2] == b"::" else (b"digest", key))
+    return identities
 
 
 cdef list decode(Span wire):

@@ -9,6 +9,7 @@ from zabfast.zookeeper.wire.jute cimport Span
 
 cdef class TreeListener:
     cdef int znode_changed(self, Event event, Span path, Acl acl) except -1
+    cdef int quota_exceeded(self, subtree, what, wanted, limit, bint is_hard) except -1
 
 
 @cython.final

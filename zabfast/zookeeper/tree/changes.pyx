@@ -18,6 +18,9 @@ cdef class TreeListener:
     cdef int znode_changed(self, Event event, Span path, Acl acl) except -1:
         return 0
 
+    cdef int quota_exceeded(self, subtree, what, wanted, limit, bint is_hard) except -1:
+        return 0
+
 
 @cython.final
 @cython.no_gc

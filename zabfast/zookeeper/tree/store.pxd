@@ -9,6 +9,7 @@ from zabfast.zookeeper.wire.jute cimport Span
 cdef enum:
     # The built-in znodes have the first slots.
     ROOT = 0
+    QUOTA = 2
     CONFIG = 3
 
 
@@ -51,5 +52,5 @@ cdef class Tree:
     cdef int _place(self, int32_t slot, Znode* node) except -1
     cdef void _link(self, int32_t slot, int32_t parent) noexcept
     cdef void _unlink(self, int32_t slot) noexcept
-    cdef void _count_descendants(self, int32_t ancestor, int32_t change) noexcept
+    cdef void _count_descendants(self, int32_t ancestor, int32_t count, int64_t size) noexcept
     cdef int _preserve(self, int32_t slot) except -1

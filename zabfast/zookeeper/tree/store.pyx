@@ -104,8 +104,11 @@ cdef class Tree:
         """Replace a znode's data and access list. The znode may move in memory."""
         cdef Znode* node = self.slots[slot].node
         self._preserve(slot)
-        self.data_bytes += data.size - data_of(node).size
-        if data.size != data_of(node).size or acl is not <Acl>node.acl:
+        cdef int64_t growth = data.size - data_of(node).size
+        if growth:
+            self.data_bytes += growth
+            self._count_descendants(self.slots[slot].parent, 0, growth)
+        if growth or acl is not <Acl>node.acl:
             self.slots[slot].node = copy_with(node, data, acl)
             free_znode(node)
         elif data.start != data_of(node).start:
@@ -200,7 +203,10 @@ cdef class Tree:
             self.slots[sibling].previous_sibling = slot
         self.slots[parent].first_child = slot
         self.slots[parent].node.children += 1
-        self._count_descendants(parent, 1 + self.slots[slot].node.descendants)
+        cdef Znode* node = self.slots[slot].node
+        self._count_descendants(
+            parent, 1 + node.descendants, data_of(node).size + node.descendant_bytes
+        )
 
     cdef void _unlink(self, int32_t slot) noexcept:
         cdef Slot* leaving = &self.slots[slot]
@@ -211,11 +217,12 @@ cdef class Tree:
         if leaving.next_sibling != NOWHERE:
             self.slots[leaving.next_sibling].previous_sibling = leaving.previous_sibling
         self.slots[leaving.parent].node.children -= 1
-        self._count_descendants(leaving.parent, -1)
+        self._count_descendants(leaving.parent, -1, -data_of(leaving.node).size)
 
-    cdef void _count_descendants(self, int32_t ancestor, int32_t change) noexcept:
+    cdef void _count_descendants(self, int32_t ancestor, int32_t count, int64_t size) noexcept:
         while ancestor != NOWHERE:
-            self.slots[ancestor].node.descendants += change
+            self.slots[ancestor].node.descendants += count
+            self.slots[ancestor].node.descendant_bytes += size
             ancestor = self.slots[ancestor].parent
 
 

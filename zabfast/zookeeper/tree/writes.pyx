@@ -5,10 +5,11 @@ Every replica runs these on the bytes that the client sent, so they depend on no
 
 from libc.stdint cimport uint32_t
 
-from zabfast.zookeeper.tree.acl cimport Acl, may_use_ttl, read_acl, resolve
+from zabfast.zookeeper.tree.acl cimport QUOTAS, TTL, Acl, flags_of, read_acl, resolve
+from zabfast.zookeeper.tree.quotas cimport exceeds_quota
 from zabfast.zookeeper.tree.store cimport CONFIG, Tree
 from zabfast.zookeeper.tree.znode cimport (
-    CONTAINER, MAX_TTL, NOWHERE, PERSISTENT, Znode, is_session, put_stat,
+    CONTAINER, MAX_TTL, NOWHERE, PERSISTENT, Znode, data_of, is_session, put_stat,
 )
 from zabfast.zookeeper.wire cimport codes
 from zabfast.zookeeper.wire.jute cimport (
@@ -173,6 +174,8 @@ cdef int create(Changes changes, Sender* sender, Operation* operation, Buffer re
         return codes.NODE_EXISTS
     if is_session(tree.slots[parent].node.stat.owner):
         return codes.NO_CHILDREN_FOR_EPHEMERALS
+    if has_quotas(sender) and exceeds_quota(changes, path, 1, operation.data.size):
+        return codes.QUOTA_EXCEEDED
 
     cdef int32_t slot = changes.create(parent, path, operation.data, acl, owner(sender, operation))
     put_span(reply, path)
@@ -183,7 +186,7 @@ cdef int create(Changes changes, Sender* sender, Operation* operation, Buffer re
 
 cdef int check_mode(Sender* sender, Operation* operation) noexcept:
     if operation.mode in (WITH_TTL, SEQUENTIAL_WITH_TTL):
-        if not may_use_ttl(sender.credentials):
+        if not flags_of(sender.credentials) & TTL:
             return codes.UNIMPLEMENTED
         return codes.OK if 0 < operation.ttl <= MAX_TTL else codes.BAD_ARGUMENTS
     if 0 <= operation.mode <= AS_CONTAINER and operation.ttl < 0:
@@ -250,6 +253,9 @@ cdef int update(Changes changes, Sender* sender, Operation* operation, Buffer re
     if outcome != codes.OK:
         return outcome
     cdef Znode* node = tree.slots[slot].node
+    if operation.opcode == codes.SET_DATA and has_quotas(sender):
+        if exceeds_quota(changes, operation.path, 0, operation.data.size - data_of(node).size):
+            return codes.QUOTA_EXCEEDED
     if not matches(operation.version, node.stat.version if acl is None else node.stat.aversion):
         return codes.BAD_VERSION
 
@@ -261,6 +267,10 @@ cdef int update(Changes changes, Sender* sender, Operation* operation, Buffer re
         changes.set_acl(slot, acl)
     put_stat(reply, tree.slots[slot].node)
     return codes.OK
+
+
+cdef inline bint has_quotas(Sender* sender) noexcept:
+    return flags_of(sender.credentials) & QUOTAS
 
 
 cdef inline bint matches(int32_t expected, uint32_t version) noexcept:

@@ -34,6 +34,7 @@ cdef struct Znode:
     int32_t data_size  # -1 for null
     uint32_t children
     uint32_t descendants
+    int64_t descendant_bytes  # of their data
 
 cdef enum:
     NOWHERE = -1
@@ -75,7 +76,7 @@ cdef inline Znode* new_znode(Span path, Span data, Acl acl, const Stat* stat) ex
     node.acl = <PyObject*>acl
     node.stat = stat[0]
     node.path_size = path.size
-    node.children = node.descendants = 0
+    node.children = node.descendants = node.descendant_bytes = 0
     memcpy(node + 1, path.start, path.size)
     fill(node, data)
     return node
@@ -85,6 +86,7 @@ cdef inline Znode* copy_with(const Znode* node, Span data, Acl acl) except NULL:
     cdef Znode* copy = new_znode(path_of(node), data, acl, &node.stat)
     copy.children = node.children
     copy.descendants = node.descendants
+    copy.descendant_bytes = node.descendant_bytes
     return copy
 
 
@@ -95,6 +97,10 @@ cdef inline void free_znode(Znode* node) noexcept:
 
 
 cdef inline int put_stat(Buffer out, const Znode* node) except -1:
+    return put_stat_sized(out, node, data_of(node).size)
+
+
+cdef inline int put_stat_sized(Buffer out, const Znode* node, int32_t data_size) except -1:
     cdef char* at = extend(out, 68)
     at = store_long(at, node.stat.czxid)
     at = store_long(at, node.stat.mzxid)
@@ -104,7 +110,7 @@ cdef inline int put_stat(Buffer out, const Znode* node) except -1:
     at = store_int(at, <int32_t>(2u * node.stat.created - node.children))  # creates plus deletes
     at = store_int(at, <int32_t>node.stat.aversion)
     at = store_long(at, node.stat.owner if is_session(node.stat.owner) else 0)
-    at = store_int(at, max(node.data_size, 0))
+    at = store_int(at, data_size)
     at = store_int(at, node.children)
     store_long(at, node.stat.pzxid)
     return 0

@@ -25,6 +25,7 @@ cdef enum Opcode:
     MULTI_READ = 22
     AUTH = 100
     SET_WATCHES = 101
+    SASL = 102
     GET_EPHEMERALS = 103
     GET_ALL_CHILDREN_NUMBER = 104
     SET_WATCHES2 = 105
@@ -49,6 +50,8 @@ cdef enum Outcome:
     NOT_READ_ONLY = -119
     NO_WATCHER = -121
     RECONFIG_DISABLED = -123
+    AUTHENTICATION_REQUIRED = -124
+    QUOTA_EXCEEDED = -125
 
 cdef enum Event:
     CREATED = 1

@@ -6,7 +6,17 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 
-cdef extern from "<endian.h>" nogil:
+cdef extern from * nogil:
+    """
+    #ifdef __APPLE__
+    #define be32toh __builtin_bswap32
+    #define be64toh __builtin_bswap64
+    #define htobe32 __builtin_bswap32
+    #define htobe64 __builtin_bswap64
+    #else
+    #include <endian.h>
+    #endif
+    """
     uint32_t be32toh(uint32_t)
     uint64_t be64toh(uint64_t)
     uint32_t htobe32(uint32_t)

@@ -1,0 +1,3 @@
+from zabfast.zookeeper.tree.store import Tree
+
+def all_quotas(tree: Tree) -> list[tuple[bytes, int, int, int, int]]: ...
