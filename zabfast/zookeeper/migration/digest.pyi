@@ -1,0 +1,3 @@
+from zabfast.zookeeper.migration.draft import Draft
+
+def digest_of(draft: Draft, charset: str) -> int: ...
