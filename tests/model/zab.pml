@@ -1,0 +1,383 @@
+/* Election, synchronisation, founding, membership and disk loss, for the Spin model checker.
+ *
+ * There are no channels. A step in which a node reads its leader stands for a message from the
+ * leader, and a step that adds it to one of the leader's sets stands for its reply. The leader acts
+ * on those sets in a later step, when the sender may have moved on or lost its disk. Any step can
+ * wait for ever, which covers delay, loss and partitions. Any node may stand at any time, which
+ * covers every outcome of the voting: discovery alone must make the choice safe.
+ *
+ * Left out: snapshots, seeds, old copies of a directory, and configs whose lists differ.
+ * tests/support/spin.py runs a search. A schedule that it prints shows sets in hexadecimal.
+ */
+
+/* Bounds, each given with -D. Crashes and reconnections have none.
+ *   NODES     ids, of which the first LISTED are on the founders' list and the rest may be added
+ *   EPOCHS    the highest epoch
+ *   ENTRIES   proposals in a whole run, writes and changes of membership alike
+ *   WIPES     disks lost, of any node and at any moment
+ *   INIT      how many directories hold the file `initialize` (default: none)
+ *   FOUNDED   if given, skip the founding: node 0 leads epoch 1, with every listed voter in step
+ *   PROMPT    if given, acks arrive and leaders act on them at once, which takes far fewer states
+ */
+#ifndef INIT
+#define INIT 0
+#endif
+#if NODES > 5 || EPOCHS > 7 || ENTRIES > 5 || NODES * (WIPES + 1 + (INIT > 0)) > 15 || WIPES > 3
+#error "these bounds do not fit the sets below"
+#endif
+
+/* -DRULES= chooses the rules. All but NEW break a guarantee. */
+#define NEW                 0
+#define OLD                 1   /* a trusted flag, and the Majority, Founding, Unanimous mandates */
+#define SWAP_AT_ONCE        2   /* one change both drops a directory and pins its successor */
+#define COUNT_BY_ID         3   /* any directory of a voter's id counts */
+#define MAJORITY_FOUNDS     4   /* a bare majority of blank nodes founds */
+#define LATE_PINS           5   /* a founder pins whichever directories have answered it */
+#define VACANT_FOUNDERS     6   /* voters that miss the founding are outside its quorums */
+#define REPEATED_PROMISE    7   /* a promise counts although its epoch was promised before */
+#define OVERLAPPING_CHANGES 8   /* a change need not wait for the previous one to commit */
+#define EARLY_CHANGE        9   /* a change need not wait for establishment */
+#define EPOCH_FIRST         10  /* currentEpoch is saved before the history */
+#ifndef RULES
+#define RULES NEW
+#endif
+
+/* -DFIND= chooses what to search for. By default that is any breach of safety. */
+#define LOST_WRITE     1    /* a leader of a later epoch lacks an acknowledged write */
+#define LOST_CHANGE    2    /* or a committed change of membership */
+#define TWO_LEADERS    4    /* an epoch is established twice */
+#define SECOND_CLUSTER 8    /* is established, though the listed disks were never all blank again */
+/* These are harmless. Finding them shows that the bounds leave room for what matters. */
+#define HEALED         16   /* a write commits with the ack of a wiped node's new directory */
+#define SHRUNK         32   /* a write commits among fewer voters than were listed */
+#define GROWN          64   /* a write commits among more */
+#define STALE_LEADER   128  /* a leader commits after a later epoch was established */
+#define OUTDATED       256  /* a node stands although it lacks a committed change */
+#define CUT_SHORT      512  /* a node promises with entries from a sync that it never finished */
+#define REFOUNDED      1024 /* a second cluster is established */
+#ifndef FIND
+#define FIND (LOST_WRITE | LOST_CHANGE | TWO_LEADERS | SECOND_CLUSTER)
+#endif
+#define found(what, condition) assert(!((FIND & what) && (condition)))
+
+/* Sets are bit masks. The directory of id n after g wipes is bit n + g * NODES. */
+#define BIT(i)        (1 << (i))
+#define FIRST(count)  (BIT(count) - 1)
+#define WITHIN(a, b)  (((a) & ~(b)) == 0)
+#define IDS(s)        (((s) | (s) >> NODES | (s) >> 2 * NODES | (s) >> 3 * NODES \
+                        | (s) >> 4 * NODES) & FIRST(NODES))
+#define SEAT(n)       ((1 | BIT(NODES) | BIT(2 * NODES) | BIT(3 * NODES) | BIT(4 * NODES)) << n)
+#define NOBODY(ids)   ((ids) << (WIPES + 1) * NODES)  /* directories that never exist */
+#define SIZE(s)       ones[IDS(s)]
+hidden byte ones[32] = {0,1,1,2,1,2,2,3,1,2,2,3,2,3,3,4,1,2,2,3,2,3,3,4,2,3,3,4,3,4,4,5};
+
+/* Entries are numbered from 1 as they are proposed, and a log is a set of them. So a prefix is a
+ * subset, and two logs share their intersection. That rests on TWO_LEADERS never being found. */
+typedef Entry { byte epoch; short voters }  /* the voters once it is logged */
+Entry entry[ENTRIES + 1];
+byte proposed, changes;  /* how many entries exist, and the set of those that are not writes */
+#define LAST(log) (log >= 32 -> 5 : (log >= 16 -> 4 : (log >= 8 -> 3 : (log >= 4 -> 2 : log / 2))))
+
+mtype = { FOLLOWING, DISCOVERING, SYNCING, ESTABLISHED, MAJORITY, FOUNDING, UNANIMOUS };
+typedef Node {
+    /* On disk. */
+    short directory;
+    short cluster;     /* the founding pins, which stand for their hash; 0 on a blank disk */
+    byte accepted, current, log;
+    bool trusted;      /* OLD only */
+    /* In a candidate's or leader's memory. */
+    mtype role = FOLLOWING;
+    mtype mandate;
+    byte inherited, tail, committed;  /* initial history; log, written or not; commits */
+    short voters;      /* by the latest membership in `tail` */
+    short backers;     /* who has promised or, from SYNCING on, acked NEWLEADER */
+    short acks[ENTRIES + 1]
+}
+Node node[NODES];
+byte wipes;
+
+/* What the checks remember. They watch the first cluster that is established. */
+short watched;
+bool all_blank_again;
+byte acknowledged, epochs_established, inherited_in[EPOCHS + 1], committed_in[EPOCHS + 1];
+
+hidden byte i, j, k;
+hidden short set;
+
+#define L node[l]  /* a candidate or leader */
+#define N node[n]  /* a node that it deals with, which may be itself */
+#define HISTORY(x) (x.current * 64 + entry[LAST(x.log)].epoch * 8 + LAST(x.log))
+#define VOTERS(x)  (x.log -> entry[LAST(x.log)].voters : x.cluster)
+#if RULES == OLD || RULES == COUNT_BY_ID
+#define COUNTED(s, among) (IDS(s) & IDS(among))
+#else
+#define COUNTED(s, among) ((s) & (among))
+#endif
+#define QUORUM(s)    (2 * SIZE(COUNTED(s, L.voters)) > SIZE(L.voters))
+#define TRUSTED(x)   (RULES != OLD || x.trusted)
+#define SAME_CLUSTER (!N.cluster || N.cluster == L.cluster)
+#define MAY_FOLLOW   (L.role != FOLLOWING && L.role != DISCOVERING && SAME_CLUSTER \
+                      && N.accepted <= L.accepted)
+#define IN_SESSION   (MAY_FOLLOW && N.accepted == L.accepted && (n == l || N.role == FOLLOWING) \
+                      && N.cluster && WITHIN(N.log, L.tail))
+#define LEVEL        WITHIN(L.inherited, N.log)
+
+inline when(condition, variable, value) { variable = (condition -> value : variable) }
+
+/* A crash and a step down both lose all that is not on disk. Nobody can tell a node that is down
+ * from one that is slow, so this is put off until the node takes up its next role. */
+inline crash(x) {
+    x.role = FOLLOWING; x.mandate = 0;
+    x.inherited = 0; x.tail = 0; x.committed = 0; x.voters = 0; x.backers = 0;
+    for (i : 0 .. ENTRIES) { x.acks[i] = 0 }
+}
+
+/* Stand: as a voter by its own latest membership or, if blank, as a founder. A founder chooses the
+ * pins before it asks for any promise. A directory never turns blank again, so those that go on to
+ * promise as blank were all blank at this moment. */
+#define ELECTS(x) (L.cluster -> COUNTED(node[x].directory, VOTERS(L)) : x < LISTED)
+inline stand() {
+    crash(L);
+    L.role = DISCOVERING; L.accepted = epoch; L.backers = L.directory;
+    L.inherited = L.log; L.tail = L.log; L.voters = VOTERS(L);
+    L.mandate = (!L.cluster -> FOUNDING : (unanimous -> UNANIMOUS : MAJORITY));
+    for (i : 0 .. LISTED - 1) { when(!L.cluster, L.voters, L.voters | node[i].directory) }
+    when(RULES == OLD && !L.cluster, L.trusted, true);
+    printf("%d stands in epoch %d with log %x\n", l, epoch, L.log);
+    found(OUTDATED, acknowledged & changes & ~L.log)
+}
+
+/* A promise counts if it is the first for its epoch, and comes with no better history. */
+#define MAY_PROMISE(e) (n != l && SAME_CLUSTER && ELECTS(n) && HISTORY(N) <= HISTORY(L) \
+                        && (N.accepted < e || N.accepted == e && RULES == REPEATED_PROMISE))
+inline promise() {
+    crash(N); N.accepted = L.accepted;
+    printf("%d promises to %d\n", n, l);
+    found(CUT_SHORT, entry[LAST(N.log)].epoch > N.current);
+    when(RULES == OLD && L.mandate == FOUNDING, N.trusted, true);
+    if
+    :: RULES == LATE_PINS && L.mandate == FOUNDING ->
+        L.backers = L.backers & ~SEAT(n) | N.directory
+    :: else ->
+        set = COUNTED(N.directory, L.voters) && (TRUSTED(N) || L.mandate == UNANIMOUS);
+        when(set, L.backers, L.backers | N.directory)
+    fi
+}
+
+/* A membership takes effect as soon as the leader has it, even before its own disk does. */
+inline propose(next) {
+    proposed++;
+    entry[proposed].epoch = L.accepted; entry[proposed].voters = next;
+    when(entry[proposed].voters != L.voters, changes, changes | BIT(proposed));
+    L.tail = L.tail | BIT(proposed); L.voters = entry[proposed].voters;
+    printf("%d proposes entry %d, with voters %x\n", l, proposed, L.voters)
+}
+
+/* Callers are told of these entries. They must be in every later epoch, past or to come. */
+inline acknowledge(entries) {
+    when(L.cluster == watched, acknowledged, acknowledged | entries);
+    when(L.cluster == watched, committed_in[L.accepted], committed_in[L.accepted] | entries);
+    for (i : 1 .. EPOCHS) {
+        for (j : i + 1 .. EPOCHS) {
+            set = (epochs_established & BIT(j) -> committed_in[i] & ~inherited_in[j] : 0);
+            found(LOST_WRITE, set & ~changes);
+            found(LOST_CHANGE, set & changes)
+        }
+    }
+    skip  /* a d_step cannot end with a loop */
+}
+
+inline establish() {
+    L.role = ESTABLISHED; L.backers = 0; L.committed = L.inherited;
+    printf("%d establishes epoch %d with log %x\n", l, L.accepted, L.inherited);
+    when(!watched, watched, L.cluster);
+    if
+    :: L.cluster == watched ->
+        found(TWO_LEADERS, epochs_established & BIT(L.accepted));
+        epochs_established = epochs_established | BIT(L.accepted);
+        inherited_in[L.accepted] = L.inherited
+    :: else -> found(SECOND_CLUSTER, !all_blank_again); found(REFOUNDED, true)
+    fi;
+    acknowledge(L.committed)
+}
+
+/* Ack NEWLEADER, and all that is durable. */
+#define MAY_ACK (n != l && IN_SESSION && N.current == L.accepted && LEVEL && TRUSTED(N))
+inline ack() {
+    when(L.role == SYNCING, L.backers, L.backers | N.directory);
+    for (k : 0 .. ENTRIES) {
+        when(N.log & ~L.inherited & ~L.committed & BIT(k), L.acks[k], L.acks[k] | N.directory)
+    }
+    skip
+}
+
+inline commit() {
+    printf("%d commits entry %d\n", l, k);
+    set = (changes & BIT(k) -> 0 : L.voters);
+    found(HEALED, set & L.acks[k] & ~FIRST(NODES));
+    found(SHRUNK, set && SIZE(set) < LISTED);
+    found(GROWN, SIZE(set) > LISTED);
+    found(STALE_LEADER, epochs_established >= BIT(L.accepted + 1));
+    L.acks[k] = 0; L.committed = L.committed | BIT(k);
+    acknowledge(L.committed)
+}
+
+/* Act on a quorum: end discovery, establish the epoch, or commit. */
+inline advance() {
+    if
+    :: L.mandate == MAJORITY && QUORUM(L.backers) ||
+       L.mandate == UNANIMOUS && WITHIN(IDS(L.voters), IDS(L.backers)) ->
+        L.role = SYNCING; L.mandate = 0; L.backers = 0; when(RULES == OLD, L.trusted, true)
+    :: L.role == SYNCING && L.current == L.accepted && QUORUM(L.backers | L.directory) ->
+        establish()
+    :: L.role == ESTABLISHED ->
+        for (k : 0 .. ENTRIES) {
+            if
+            :: L.log & ~L.committed & BIT(k) && QUORUM(L.acks[k] | L.directory) -> commit()
+            :: else
+            fi
+        }
+    :: else
+    fi;
+    skip
+}
+
+/* PROMPT hides no breach. To take these steps early rules out no other step and acknowledges no
+ * less, and the checks compare epochs, not times. */
+inline follow_up() {
+#if PROMPT
+    if :: MAY_ACK -> ack() :: else fi;
+    advance()
+#else
+    skip
+#endif
+}
+
+#define ABSENT  (FIRST(LISTED) & ~IDS(L.backers))
+#define HOLDERS (L.backers & FIRST(INIT))  /* `initialize` is tied to a node's first directory */
+#if RULES == OLD || RULES == MAJORITY_FOUNDS
+#define MAY_FOUND QUORUM(L.backers)
+#else
+#define MAY_FOUND (!ABSENT || 2 * SIZE(HOLDERS) > LISTED)
+#endif
+
+/* OLD is held only to what it claimed, with three nodes: to survive the loss of one disk of three,
+ * once every voter has joined and while no removal has committed. */
+#define JOINED(n)    (node[n].trusted && node[n].current)
+#define OLD_MAY_WIPE (JOINED(0) && JOINED(1) && JOINED(2) && !(acknowledged & changes))
+
+/* The steps that a node takes alone. */
+proctype alone(byte l) {
+end: do
+    /* End a founder's discovery, and make the pins durable. Absent voters are pinned as lost disks.
+     * They weigh in every quorum until dropped, so rival founders cannot both be established.
+     * OLD's cluster ids are random, but matter only to rival founders, so one id serves here. */
+    :: d_step { L.mandate == FOUNDING && MAY_FOUND ->
+        L.cluster = (RULES == OLD -> FIRST(LISTED) :
+                     L.backers | (RULES == VACANT_FOUNDERS -> 0 : NOBODY(ABSENT)));
+        L.voters = L.cluster; L.role = SYNCING; L.mandate = 0; L.backers = 0;
+        printf("%d pins %x\n", l, L.cluster) }
+
+    :: d_step { L.role != FOLLOWING -> advance() }
+
+    /* Take a write. */
+    :: d_step { L.role == ESTABLISHED && proposed < ENTRIES -> propose(L.voters) }
+
+    /* Lose the disk, and start again on a new directory. */
+    :: d_step { wipes < WIPES && (RULES != OLD || OLD_MAY_WIPE) ->
+        set = 0; for (i : 0 .. LISTED - 1) { when(node[i].cluster, set, set | BIT(i)) }
+        when(watched && set == BIT(l), all_blank_again, true);
+        wipes++; crash(L);
+        L.directory = L.directory << NODES;
+        L.cluster = 0; L.accepted = 0; L.current = 0; L.log = 0; L.trusted = false;
+        printf("%d is wiped\n", l) }
+    od
+}
+
+#define MAY_CHANGE (n != l && proposed < ENTRIES \
+    && (L.role == ESTABLISHED && (WITHIN(L.tail & changes, L.committed) \
+                                  || RULES == OVERLAPPING_CHANGES) \
+        || L.role == SYNCING && RULES == EARLY_CHANGE && L.tail == L.inherited))
+
+/* The steps between a leader l and a node n. A leader writes its own disk by the same steps. A
+ * session may break between any two, and the next one goes on from what the disk then holds. */
+proctype pair(byte l, n) {
+    byte epoch;
+    bool unanimous;  /* OLD only */
+end: do
+    /* A candidacy matters from its first promise on, so it starts there, unless it needs none. */
+    :: atomic { L.accepted < EPOCHS && ELECTS(l) &&
+                (MAY_PROMISE(EPOCHS) || n == l && (L.cluster -> SIZE(VOTERS(L)) : LISTED) == 1) ->
+        select (epoch : 1 .. EPOCHS);
+#if RULES == OLD
+        if
+        :: L.trusted || !L.cluster
+        :: L.trusted || L.current -> unanimous = true
+        :: else -> epoch = 0
+        fi;
+#endif
+        d_step {
+            if
+            :: L.accepted < epoch && n == l -> stand(); follow_up()
+            :: L.accepted < epoch && MAY_PROMISE(epoch) -> stand(); promise(); follow_up()
+            :: else
+            fi;
+            epoch = 0; unanimous = false
+        } }
+    :: d_step { L.role == DISCOVERING && MAY_PROMISE(L.accepted) -> promise(); follow_up() }
+
+    /* DIFF or TRUNC: join the cluster, and drop what the leader lacks. A promise that cannot count
+     * only ties the node's own hands, so it is put off until now. */
+    :: d_step { n != l && MAY_FOLLOW && !IN_SESSION ->
+        crash(N); N.accepted = L.accepted; N.cluster = L.cluster; N.log = N.log & L.tail;
+        printf("%d follows %d with log %x\n", n, l, N.log) }
+
+    /* Make one more entry durable. */
+    :: d_step { IN_SESSION && N.log != L.tail ->
+        set = L.tail & ~N.log; N.log = N.log | set & -set;
+        printf("%d logs entry %d\n", n, LAST(N.log)); follow_up() }
+
+    /* NEWLEADER. */
+    :: d_step { IN_SESSION && N.current < L.accepted && (LEVEL || RULES == EPOCH_FIRST) ->
+        N.current = L.accepted;
+        printf("%d saves currentEpoch %d\n", n, N.current); follow_up() }
+
+    :: d_step { MAY_ACK -> printf("%d acks to %d\n", n, l); ack() }
+
+#if RULES == OLD
+    /* Earn trust: be in step, and hear that no voter has promised a later epoch. */
+    :: d_step { IN_SESSION && N.current == L.accepted && !N.trusted ->
+        N.trusted = true; set = IDS(VOTERS(N));
+        for (i : 0 .. NODES - 1) {
+            when(set & BIT(i) && node[i].accepted > N.current, N.trusted, false)
+        }; skip }
+#endif
+
+    /* Drop a directory, or pin one in an empty seat. Removal, growth and healing are made of these.
+     * When the engine takes them is a matter of progress, so here they are always allowed. */
+    :: d_step { MAY_CHANGE && L.voters & SEAT(n) -> propose(L.voters & ~SEAT(n)) }
+    :: d_step { MAY_CHANGE && !(L.voters & SEAT(n)) && (RULES != OLD || n >= LISTED) ->
+        propose(L.voters | N.directory) }
+#if RULES == SWAP_AT_ONCE
+    :: d_step { MAY_CHANGE && !(L.voters & N.directory) ->
+        propose(L.voters & ~SEAT(n) | N.directory) }
+#endif
+    od
+}
+
+init {
+    byte l, n;
+    atomic {
+        for (n : 0 .. NODES - 1) { N.directory = BIT(n) }
+#if FOUNDED
+        for (n : 0 .. LISTED - 1) {
+            N.cluster = FIRST(LISTED); N.accepted = 1; N.current = 1; N.trusted = RULES == OLD
+        }
+        L.voters = L.cluster; establish();
+#endif
+        for (l : 0 .. NODES - 1) {
+            run alone(l);
+            for (n : 0 .. NODES - 1) { run pair(l, n) }
+        }
+    }
+}
