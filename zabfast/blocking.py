@@ -1,12 +1,14 @@
 """A node for threaded programs."""
 
 import asyncio
+import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from queue import SimpleQueue
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
 
+from zabfast._native.callers.entries import as_bytes, as_entries
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._replicated.calls import encode_call
@@ -55,20 +57,18 @@ class BlockingNode(Generic[M]):
     def submit(self, data: Bytes, timeout: float | None = None) -> Future[Any]:
         """Gives `data` its place in the order, and returns the future of `apply`'s result."""
         if type(data) is not bytes:
-            data = memoryview(data).tobytes()  # the caller may reuse its buffer at once
+            data = as_bytes(data)  # a copy, so the caller may reuse its buffer at once
         if len(data) > MAX_ENTRY_BYTES:  # raised here, so that a pipeline has no hole
             raise _too_large(len(data))
         return self._bridge.write(self._node.propose, data, len(data), timeout)
 
     def submit_many(self, entries: Entries, timeout: float | None = None) -> Future[range]:
         """As `submit`, for entries that commit together. The result is their zxids."""
-        copy: Any = entries
-        if hasattr(entries, "__array_interface__"):
-            copy = copy.copy()
-            size = copy.nbytes
-        else:
-            copy = [each if type(each) is bytes else memoryview(each).tobytes() for each in entries]
+        copy = as_entries(entries)
+        if isinstance(copy, list):
             size = sum(map(len, copy))
+        elif (size := copy.nbytes) <= MAX_ENTRY_BYTES:
+            copy = copy.copy()
         if size > MAX_ENTRY_BYTES:
             raise _too_large(size)
         return self._bridge.write(self._node.propose_many, copy, size, timeout)
@@ -160,15 +160,16 @@ class BlockingNode(Generic[M]):
         A thread cannot be cancelled, so `lost` is set instead when leadership ends. `work` should
         then return. That result is ignored, and the wait for leadership resumes.
         """
-        terms: SimpleQueue[tuple[int, threading.Event] | None] = SimpleQueue()
+        terms: queue.SimpleQueue[tuple[int, threading.Event] | None] = queue.SimpleQueue()
+        wake = self._bridge.callers.wake
 
         async def lead(epoch: int) -> None:
             lost = threading.Event()
-            terms.put((epoch, lost))
+            wake(partial(terms.put, (epoch, lost)))
             try:
                 await asyncio.Future()
             finally:
-                lost.set()
+                wake(lost.set)
 
         ended, cancel = self._bridge.spawn(lambda: self._node.while_leader(lead))
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import weakref
 
 import pytest
 
@@ -129,3 +130,32 @@ def test_an_interrupt_in_one_caller_strands_no_other(tmp_path):
             runner.get_loop().run_until_complete(other)
         assert runner.run(wait_for(other)) == b"b"
         runner.run(node.close())
+
+
+async def test_a_wrapper_can_delegate_to_one_and_a_weak_set_can_hold_one(node):
+    class Traced:
+        def __init__(self, future):
+            self.future = future
+
+        def __await__(self):
+            return (yield from self.future.__await__())
+
+    call = node.propose(b"a")
+    assert call in weakref.WeakSet([call])
+    assert await Traced(call) == b"a"
+    with pytest.raises(zabfast.ApplyError):
+        await Traced(node.propose(b"fail"))
+
+
+async def test_a_halt_gives_its_cause_to_calls_in_flight_and_to_later_ones(tmp_path):
+    class Fragile(Echo):
+        fatal = (ValueError,)
+
+    async with zabfast.Node(zabfast.Config(1, tmp_path, {1: "127.0.0.1:0"}), Fragile()) as node:
+        with pytest.raises(zabfast.OutcomeUnknown) as first:
+            await node.propose(b"fail")
+        assert first.value.__cause__.args == (b"fail",)
+        for call in node.sync, lambda: node.propose(b"a"), lambda: node.propose_many([b"a"]):
+            with pytest.raises(zabfast.Stopped, match="halted") as later:
+                call()
+            assert later.value.__cause__ is first.value.__cause__

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as futures
+import contextlib
 import dataclasses
 import math
 import os
@@ -188,12 +189,22 @@ def test_ctrl_c_interrupts_any_wait(stranded, wait):
     assert stranded.status().role is Role.LOOKING
 
 
+def test_ctrl_c_is_noticed_even_if_the_signal_does_not_wake_the_waiting_thread(stranded):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()  # on its own thread
+            stranded.sync(math.inf)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def test_closing_ends_every_wait(stranded):
-    with futures.ThreadPoolExecutor(len(WAITS)) as pool:
+    pending = stranded.submit(b"a", math.inf)  # first, or it could wait for room behind the flood
+    with futures.ThreadPoolExecutor(len(WAITS)) as pool, contextlib.closing(stranded):
         waits = {name: pool.submit(wait, stranded) for name, wait in WAITS.items()}
-        pending = stranded.submit(b"a", math.inf)
+        wait_for(lambda: all(wait.running() for wait in waits.values()), "the threads to start")
         assert not futures.wait(waits.values(), timeout=0.2).done
-        stranded.close()
     assert waits.pop("wait_stopped").result() is None
     for name, wait in waits.items():
         assert isinstance(wait.exception(), zabfast.ZabError), name
@@ -231,8 +242,9 @@ def test_a_halt_reaches_every_caller(tmp_path):
         with pytest.raises(zabfast.ZabError):
             node.propose(b"bad")
         for use in node.wait_stopped, node.sync, lambda: node.propose(b"a"):
-            with pytest.raises(zabfast.Stopped, match="a bad entry"):
+            with pytest.raises(zabfast.Stopped, match="a bad entry") as raised:
                 use()
+            assert isinstance(raised.value.__cause__, KeyError)
 
 
 def test_a_log_can_be_followed_and_trimmed(tmp_path):

@@ -71,12 +71,15 @@ async def leader_of(nodes):
     return next(node for node in nodes if node.status().role is zabfast.Role.LEADING)
 
 
-def run_script(source, directory):
-    """Runs `source` in a new interpreter, with `config` for a cluster of one. Gives its output."""
+def run_script(source, directory, first=""):
+    """Runs `source` in a new interpreter, with `config` for a cluster of one. Gives its output.
+
+    `first` runs before zabfast is imported.
+    """
     [port] = free_ports(1)
     prelude = f"import zabfast\nconfig = zabfast.Config(1, 'data', {{1: '127.0.0.1:{port}'}})\n"
     done = subprocess.run(
-        [sys.executable, "-P", "-W", "ignore", "-c", prelude + textwrap.dedent(source)],
+        [sys.executable, "-P", "-W", "ignore", "-c", first + prelude + textwrap.dedent(source)],
         cwd=directory,
         capture_output=True,
         text=True,

@@ -2,17 +2,18 @@
 
 import asyncio
 import os
-import threading
 import time
 from collections.abc import Callable
 from random import Random, SystemRandom
 from typing import Protocol
 
+from zabfast._driver.busy_threads import BusyThreads
 from zabfast._driver.scheduler import LoopScheduler, Scheduler
 from zabfast._native.disk.worker import Worker
 from zabfast._native.platform import Doorbell
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import Directory, DiskDirectory
+from zabfast._threading import Thread, start_thread
 
 
 class Host(Protocol):
@@ -27,6 +28,9 @@ class Host(Protocol):
 
     def on_apply(self, frame: Frame) -> None:
         """Told of each frame just before it is applied."""
+
+    def problem(self) -> str | None:
+        """What in this process slows the node down, if anything does."""
 
     def monotonic(self) -> float: ...
     def wall(self) -> float: ...
@@ -43,7 +47,8 @@ class RealHost:
 
     def __init__(self) -> None:
         self.random: Random = SystemRandom()
-        self._workers: list[tuple[Worker, threading.Thread, Doorbell]] = []
+        self._workers: list[tuple[Worker, Thread, Doorbell]] = []
+        self._busy_threads: BusyThreads | None = None  # watched while there are workers
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -56,6 +61,9 @@ class RealHost:
     def on_apply(self, frame: Frame) -> None:
         pass
 
+    def problem(self) -> str | None:
+        return self._busy_threads.problem if self._busy_threads else None
+
     def open_directory(self, path: str | os.PathLike[str]) -> Directory:
         return DiskDirectory(path)
 
@@ -67,12 +75,14 @@ class RealHost:
             on_progress(worker)
 
         self.loop.add_reader(doorbell.fd, on_ring)
-        thread = threading.Thread(None, worker.serve, "zabfast-disk", (doorbell,), daemon=True)
-        thread.start()
+        thread = start_thread("zabfast-disk", lambda: worker.serve(doorbell))
         self._workers.append((worker, thread, doorbell))
+        self._busy_threads = self._busy_threads or BusyThreads(self.scheduler)
         return worker
 
     async def stop_workers(self) -> None:
+        if self._busy_threads:
+            self._busy_threads.close()
         for worker, _, doorbell in self._workers:
             worker.stop()
             self.loop.remove_reader(doorbell.fd)

@@ -3,6 +3,7 @@ cimport cython
 
 @cython.final
 cdef class Pending:
+    cdef object __weakref__
     cdef readonly object _loop
     cdef public bint _asyncio_future_blocking
     cdef bint finished

@@ -1,11 +1,17 @@
-"""The two futures that calls return. Both rely on CPython's internals, and nothing else does.
+"""All that relies on CPython's internals: the two kinds of future, and a gauge of the GIL.
 
 The standard futures cost more than all the rest of a write. These stand in for them, with the
 private fields that `asyncio` and `concurrent.futures` look for, and one overwritten type slot.
 """
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
+from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+from posix.time cimport nanosleep, timespec
+
+from zabfast._native.platform cimport microseconds
 
 import asyncio
 import logging
@@ -24,6 +30,8 @@ cdef extern from "Python.h":
     ctypedef struct PyTypeObject:
         void* tp_iternext
 
+cdef double WAIT_SLICE = 0.5  # seconds
+
 
 @cython.final
 cdef class Pending:
@@ -37,7 +45,18 @@ cdef class Pending:
         return f"<Pending {state}>"
 
     def __await__(self):
-        return self
+        cdef Awaiting awaiting = Awaiting.__new__(Awaiting)
+        awaiting.call = self
+        return awaiting
+
+    def __iter__(self):
+        return self.__await__()
+
+    def set_result(self, result):
+        raise RuntimeError("only the node can finish a call")
+
+    def set_exception(self, exception):
+        raise RuntimeError("only the node can finish a call")
 
     def get_loop(self):
         return self._loop
@@ -137,8 +156,35 @@ cdef class Pending:
         return 0
 
 
-cdef PyObject* advance(Pending call) except? NULL:
+@cython.final
+@cython.freelist(64)
+cdef class Awaiting:
+    """One `await`. If `Pending` had these methods itself, it would pass for a coroutine."""
+
+    cdef Pending call
+
+    def __init__(self):
+        raise TypeError("only a node makes these")
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return next(self)  # through the slot, which is overwritten below
+
+    def send(self, value):
+        return next(self)
+
+    def throw(self, error, value=None, traceback=None):
+        raise error if value is None else value
+
+    def close(self):
+        pass
+
+
+cdef PyObject* advance(Awaiting awaiting) except? NULL:
     """One step of `await call`. NULL ends it, with the result in a StopIteration if not None."""
+    cdef Pending call = awaiting.call
     if not call.finished:
         call._asyncio_future_blocking = call.yielded = True
         return Py_NewRef(call)
@@ -149,19 +195,19 @@ cdef PyObject* advance(Pending call) except? NULL:
     return NULL
 
 
-# As `__next__` it would have to raise each result, and pay for a traceback entry every time.
-(<PyTypeObject*>Pending).tp_iternext = <void*>advance
+# Cython's `__next__` would have to raise each result, and pay for a traceback entry every time.
+(<PyTypeObject*>Awaiting).tp_iternext = <void*>advance
 
 
 cdef class ReplyFields:
     """What `concurrent.futures.Future.__init__` would make, but only once something asks for it."""
 
     cdef readonly object _state, _result, _exception
-    cdef object check_caller
+    cdef object callers
     cdef tuple watchers  # a lock, the waiters of `concurrent.futures.wait`, and the callbacks
 
-    def __init__(self, check_caller):
-        self._state, self.check_caller = "RUNNING", check_caller
+    def __init__(self, callers):
+        self._state, self.callers = "RUNNING", callers
 
     _condition = property(lambda self: (<ReplyFields>self).watch()[0])
     _waiters = property(lambda self: (<ReplyFields>self).watch()[1])
@@ -181,7 +227,11 @@ cdef class ReplyFields:
         self._result, self._exception = result, error
         if self.watchers is None:  # compiled code keeps the GIL, so none can come before the store
             self._state = "FINISHED"
-            return
+        else:
+            self.callers.wake(self._tell_watchers)
+
+    def _tell_watchers(self):
+        error = self._exception
         lock, waiters, callbacks = self.watchers
         with lock:
             self._state = "FINISHED"
@@ -200,16 +250,30 @@ cdef class ReplyFields:
         return self.watchers
 
     cdef wait(self, timeout):
-        self.check_caller()
+        self.callers.check()
         finished = threading.Lock()
         finished.acquire()
         self.add_done_callback(wake := lambda _: finished.release())
-        if not finished.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+        cdef double left = INFINITY if timeout is None else timeout
+        # In slices, because a signal that comes just before a wait does not interrupt it.
+        while not finished.acquire(timeout=min(max(left, 0), WAIT_SLICE)):
+            PyErr_CheckSignals()
+            left -= WAIT_SLICE
             with self._condition:
-                if self._state != "FINISHED":
+                if not left > 0 and self._state != "FINISHED":
                     self._done_callbacks.remove(wake)  # or polling would pile them up
                     raise TimeoutError
 
 
 class Reply(ReplyFields, Future):
-    """For threads. It cannot be cancelled, and `check_caller()` may refuse a thread's wait."""
+    """For threads. It cannot be cancelled, and `callers` checks and wakes those who wait."""
+
+
+def time_to_regain_gil():
+    """Lets go of the GIL just long enough for a waiting thread to take it. Gives seconds."""
+    cdef timespec moment = timespec(0, 50_000)
+    cdef uint64_t asked
+    with nogil:
+        nanosleep(&moment, NULL)
+        asked = microseconds()
+    return (microseconds() - asked) / 1e6

@@ -1,8 +1,8 @@
 """Runs a node on its own thread, and carries other threads' calls to it in batches."""
 
 import asyncio
-import threading
 import time
+from _thread import RLock
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import uvloop
 
 from zabfast._native.cpython_internals import Reply
-from zabfast._threads import caller
+from zabfast._threading import Thread, Waker, start_thread
+from zabfast._threads.callers import Callers, own_thread
 from zabfast._threads.relay import pass_on, pass_on_in_order
 from zabfast.errors import NotCommitted, Stopped
 from zabfast.node import Node
@@ -32,33 +33,31 @@ class Bridge:
     """The public methods are for other threads. The coroutines run on the node's own."""
 
     def __init__(self, node: Node[Any]) -> None:
-        self._pid = caller.pid
-        self._check_caller = partial(caller.check, self._pid)
+        self.callers = Callers()
         self._node = node
-        self._thread = threading.Thread(
-            target=self._main, name=f"zabfast-node-{node.config.id}", daemon=True
-        )
-        self._started: Reply[None] = Reply(self._check_caller)
-        self._closing = threading.Event()
+        self._thread: Thread | None = None
+        self._started: Reply[None] = Reply(self.callers)
         self._tasks: set[asyncio.Task[Any]] = set()
 
-        # The lock guards the four attributes after it. It is taken directly, not through the
-        # condition, whose Python code Ctrl-C could interrupt with the lock held.
-        self._lock = threading.RLock()
-        self._room = threading.Condition(self._lock)
+        # The lock guards the five attributes after it. It is the one written in C, which gevent
+        # leaves alone, and which Ctrl-C cannot leave locked. Nobody waits while holding it.
+        self._lock = RLock()
         self._loop: asyncio.AbstractEventLoop | None = None  # set while calls are accepted
+        self._closing = False
         self._inbox: list[Write] = []
         self._weight = 0
+        self._emptied: Reply[None] | None = None  # of the inbox, if a writer waits for that
 
         self._taken: deque[Write] = deque()  # out of the inbox, not yet proposed
         self._inbox_filled = asyncio.Event()
         self._told_to_close = asyncio.Event()
 
     def start(self) -> None:
-        self._check_caller()
-        if self._thread.ident is not None:
+        self.callers.check()
+        if self._thread:
             raise Stopped("a node starts only once: make a new one, with an empty machine")
-        self._thread.start()
+        self.callers.waker = Waker()
+        self._thread = start_thread(f"zabfast-node-{self._node.config.id}", self._main)
         try:
             self._started.result()
         except BaseException:
@@ -68,55 +67,46 @@ class Bridge:
             raise
 
     def close(self) -> None:
-        if caller.pid != self._pid:
+        if self.callers.forked:
             return  # a forked child that leaves a `with` block has nothing of its own to close
-        self._check_caller()
+        self.callers.check()
         self._ask_to_close()
-        if self._thread.ident is not None:
+        if self._thread:
             self._thread.join()
 
     def _ask_to_close(self) -> None:
         with self._lock:
-            self._closing.set()
+            self._closing = True
             if self._loop is not None:
                 self._loop.call_soon_threadsafe(self._told_to_close.set)
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
-            raise Stopped(f"the node {'is closed' if self._closing.is_set() else 'is not started'}")
+            raise Stopped(f"the node {'is closed' if self._closing else 'is not started'}")
         return self._loop
 
     def write(self, propose: Propose, data: object, size: int, timeout: float | None) -> Reply[Any]:
         """Queues `propose(data, timeout)`, first waiting for room if the node is behind."""
-        self._check_caller()
-        reply: Reply[Any] = Reply(self._check_caller)
-        write = propose, data, timeout, time.monotonic(), reply
-        with self._lock:
-            if self._weight >= INBOX_WEIGHT:
-                self._wait_for_room(timeout)
-            if not self._inbox:
-                # Before the append: an interrupt in between then costs only a needless wake-up.
-                self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
-            self._inbox.append(write)
-            self._weight += size + CALL_WEIGHT
-        return reply
-
-    def _wait_for_room(self, timeout: float | None) -> None:
-        """The caller holds the lock."""
-        limit = min(self._limit(timeout), threading.TIMEOUT_MAX)
-        if not self._room.wait_for(lambda: self._weight < INBOX_WEIGHT, limit):
-            raise self._overloaded(timeout)
-
-    def _limit(self, timeout: float | None) -> float:
-        return self._node.config.call_timeout if timeout is None else timeout
-
-    def _overloaded(self, timeout: float | None) -> NotCommitted:
-        return NotCommitted(f"the backlog stayed full for {self._limit(timeout):g} s")
+        self.callers.check()
+        reply: Reply[Any] = Reply(self.callers)
+        made = time.monotonic()
+        while True:
+            with self._lock:
+                if self._weight < INBOX_WEIGHT:
+                    if not self._inbox:
+                        # Before the append, so that Ctrl-C in between costs only a wake-up.
+                        self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
+                    self._inbox.append((propose, data, timeout, made, reply))
+                    self._weight += size + CALL_WEIGHT
+                    return reply
+                emptied = self._emptied = self._emptied or Reply(self.callers)
+            with suppress(TimeoutError):
+                emptied.result(self._remaining(timeout, time.monotonic() - made))
 
     def spawn(self, work: Callable[[], Awaitable[T]]) -> tuple[Reply[T], Callable[[], None]]:
         """Starts `work` on the loop. Gives its reply, and a function that cancels it."""
-        self._check_caller()
-        reply: Reply[T] = Reply(self._check_caller)
+        self.callers.check()
+        reply: Reply[T] = Reply(self.callers)
         task: asyncio.Task[T]
 
         async def wrapped() -> T:
@@ -130,7 +120,7 @@ class Bridge:
             task.add_done_callback(partial(pass_on, reply))
 
         def cancel() -> None:
-            if not reply.done() and caller.pid == self._pid:
+            if not reply.done() and not self.callers.forked:
                 with suppress(Stopped):  # closing cancels every task
                     self._schedule(lambda: task.cancel())
 
@@ -149,15 +139,15 @@ class Bridge:
             cancel()  # after Ctrl-C
 
     def _main(self) -> None:
-        caller.node_threads.add(threading.get_ident())
         try:
-            uvloop.run(self._serve())
+            with own_thread():
+                uvloop.run(self._serve())
         except BaseException as error:
             if self._started.done():
                 raise
             self._started.finish(None, error)
         finally:
-            caller.node_threads.remove(threading.get_ident())
+            self.callers.waker.close()
 
     async def _serve(self) -> None:
         async with self._node:
@@ -166,7 +156,7 @@ class Bridge:
                 with self._lock:
                     self._loop = asyncio.get_running_loop()
                 self._started.finish(None)
-                if not self._closing.is_set():
+                if not self._closing:
                     await self._told_to_close.wait()
             finally:
                 pump.cancel()
@@ -188,7 +178,9 @@ class Bridge:
             self._taken.extend(self._inbox)
             self._inbox.clear()
             self._weight = 0
-            self._room.notify_all()
+            emptied, self._emptied = self._emptied, None
+        if emptied:
+            emptied.finish(None)
 
     async def _pump(self) -> None:
         """Proposes the inbox in order. What it proposes in one turn of the loop shares a frame."""
@@ -223,9 +215,10 @@ class Bridge:
         pass_on_in_order(in_order)
 
     def _remaining(self, timeout: float | None, waited: float) -> float:
-        if waited >= self._limit(timeout):
-            raise self._overloaded(timeout)
-        return self._limit(timeout) - waited
+        limit = self._node.config.call_timeout if timeout is None else timeout
+        if not waited < limit:
+            raise NotCommitted(f"the backlog stayed full for {limit:g} s")
+        return limit - waited
 
     async def _wait_for_backlog(self) -> None:
         """Returns when the node has room, or the first call in line has failed."""

@@ -69,6 +69,9 @@ class Process:
     def on_apply(self, frame: Frame) -> None:
         self._on_apply(frame)
 
+    def problem(self) -> None:
+        return None
+
     def monotonic(self) -> float:
         return self._loop.now
 

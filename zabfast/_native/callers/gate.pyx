@@ -11,6 +11,7 @@ from zabfast._native.wire.frame cimport MAX_COUNT, MAX_PAYLOAD
 
 import asyncio
 
+from zabfast._native.callers.entries import as_bytes, as_entries
 from zabfast.errors import NotCommitted, Stopped
 
 
@@ -82,10 +83,6 @@ cdef class Gate:
         return 0
 
 
-cdef inline bytes as_bytes(data):
-    return <bytes>data if type(data) is bytes else bytes(memoryview(data))
-
-
 @cython.final
 cdef class Intake:
     """Writes hold bytes of the gate. When a draft is full, `end_draft()` must `take` it."""
@@ -100,17 +97,16 @@ cdef class Intake:
         self.gate, self.draft, self.end_draft = gate, Draft(), end_draft
 
     def propose(self, data, timeout=None):
-        cdef bytes entry = as_bytes(data)
+        cdef bytes entry = data if type(data) is bytes else as_bytes(data)
         cdef double seconds = self.make_room(len(entry), 1, timeout)
         self.draft.add(entry, len(entry), 1)
         return self.enrol(len(entry), SINGLE, seconds)
 
     def propose_many(self, entries, timeout=None):
-        if isinstance(entries, (bytes, bytearray, memoryview, str)):
-            raise TypeError("propose_many takes a sequence of entries; for one entry, use propose")
-        if hasattr(entries, "__array_interface__"):
+        entries = as_entries(entries)
+        if type(entries) is not list:
             return self.propose_rows(entries, timeout)
-        cdef list items = [as_bytes(item) for item in entries]
+        cdef list items = entries
         cdef bytes entry
         cdef size_t size = 0
         for entry in items:
@@ -127,16 +123,12 @@ cdef class Intake:
         return taken
 
     cdef propose_rows(self, array, timeout):
-        import numpy  # here, so that programs without arrays do not pay for it
-
         cdef Py_buffer rows
-        array = numpy.asarray(array)
-        if array.dtype.hasobject:
-            raise TypeError("an array of Python objects has no bytes to replicate")
         cdef size_t count = len(array), size = array.nbytes
         cdef double seconds = self.make_room(size, count, timeout)
         if count:
-            PyObject_GetBuffer(numpy.ascontiguousarray(array), &rows, PyBUF_SIMPLE)
+            contiguous = array if array.flags.c_contiguous else array.copy()
+            PyObject_GetBuffer(contiguous, &rows, PyBUF_SIMPLE)
             try:
                 self.draft.add(<char*>rows.buf, size // count, count)
             finally:

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def as_bytes(data: object) -> bytes: ...
+def as_entries(entries: object) -> list[bytes] | NDArray[Any]: ...
