@@ -10,9 +10,13 @@ from support.processes import Cluster
 from support.waiting import until
 
 from zabfast import ConfigError, Stopped
+from zabfast._native import platform
 from zabfast._protocol.messages import Ack, encode
 
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+
+
+SYNC, WRITES = ("fdatasync", "pwritev,pwritev2") if platform.LINUX else ("fsync", "pwrite64")
 
 
 def strace(output, calls, tampering):
@@ -24,14 +28,14 @@ def escaped(data):
     return "".join(rf"\\x{byte:02x}" for byte in data)
 
 
-async def test_fdatasync_completes_before_the_ack_is_sent(tmp_path):
-    calls = "pwritev,pwritev2,fdatasync,write,writev,sendto,sendmsg"
+async def test_the_sync_completes_before_the_ack_is_sent(tmp_path):
+    calls = f"{WRITES},{SYNC},write,writev,sendto,sendmsg"
     async with Cluster(tmp_path, machine=lambda: None, timeout=5) as cluster:
         # With two voters running, every write needs both. Syncs are slowed, the follower's most,
         # so that an ack which did not wait for one would be sure to overtake it.
         for id, delay in (1, "20ms"), (2, "5ms"):
             trace = tmp_path / f"{id}.trace"
-            await cluster.start(id, wrapper=strace(trace, calls, f"fdatasync:delay_enter={delay}"))
+            await cluster.start(id, wrapper=strace(trace, calls, f"{SYNC}:delay_enter={delay}"))
         assert await cluster.leader() == 2
         entries = {await cluster[2].propose(data): data for data in map(os.urandom, [16] * 10)}
 
@@ -40,10 +44,10 @@ async def test_fdatasync_completes_before_the_ack_is_sent(tmp_path):
         await until(lambda trace=trace: "killed by SIGKILL" in trace.read_text(), "strace to end")
         text = trace.read_text()
         for zxid, data in entries.items():
-            write = re.search(rf"^(\d+) +pwritev2?\((\d+),.*{escaped(data)}", text, re.M)
+            write = re.search(rf"^(\d+) +pwrite\w+\((\d+),.*{escaped(data)}", text, re.M)
             thread, fd = write.groups()
-            began = re.compile(rf"^{thread} +fdatasync\({fd}\b", re.M).search(text, write.end())
-            ended = re.compile(rf"^{thread} .*fdatasync.* = 0", re.M).search(text, began.start())
+            began = re.compile(rf"^{thread} +{SYNC}\({fd}\b", re.M).search(text, write.end())
+            ended = re.compile(rf"^{thread} .*{SYNC}.* = 0", re.M).search(text, began.start())
             ack = re.search(rf"^\d+ +(write|send).*{escaped(ack_of(zxid))}", text, re.M)
             assert ended.end() < ack.start()
 
@@ -65,7 +69,7 @@ async def test_a_failed_sync_in_any_phase_halts_the_node_and_loses_nothing(tmp_p
         await cluster.progress()
         await cluster.kill(3)
         for nth in range(1, 13):
-            wrapper = strace(os.devnull, "fdatasync", f"fdatasync:error=EIO:when={nth}")
+            wrapper = strace(os.devnull, SYNC, f"{SYNC}:error=EIO:when={nth}")
             assert "Input/output error" in await halts(cluster, 3, wrapper)
         await cluster.start()
         await cluster.progress()
@@ -73,9 +77,8 @@ async def test_a_failed_sync_in_any_phase_halts_the_node_and_loses_nothing(tmp_p
 
 
 async def test_a_full_disk_halts_a_node_which_restarts_unaided(tmp_path):
-    calls = "pwritev,pwritev2"
     async with Cluster(tmp_path, voters=1) as cluster:
-        await cluster.start(wrapper=strace(os.devnull, calls, f"{calls}:error=ENOSPC:when=100+"))
+        await cluster.start(wrapper=strace(os.devnull, WRITES, f"{WRITES}:error=ENOSPC:when=100+"))
         await cluster.load()
         with pytest.raises(Stopped, match="No space left on device"):
             await cluster[1].wait_stopped()

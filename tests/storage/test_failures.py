@@ -14,6 +14,9 @@ from support.child import environment
 from support.datadir import History, lone, numbered, served, snapshot_written
 
 from zabfast import Node, OutcomeUnknown, Stopped, ZabError
+from zabfast._native import platform
+
+SYNCS = ["fdatasync", "fsync"] if platform.LINUX else ["fsync"]
 
 
 async def write_until_stopped(path, entries, **options):
@@ -55,7 +58,7 @@ async def test_a_failure_in_the_log_is_never_acknowledged(tmp_path, device, erro
     assert await served(tmp_path) == [b"before"]
 
 
-@pytest.mark.parametrize("call", ["pwrite", "fdatasync", "fsync", "rename", "unlink"])
+@pytest.mark.parametrize("call", ["pwrite", *SYNCS, "rename", "unlink"])
 async def test_any_one_failure_in_any_other_file_stops_the_node(tmp_path, monkeypatch, call):
     entries, real = numbered(5, 1000), getattr(os, call)
     # A block is two writes, and an odd step meets both kinds.

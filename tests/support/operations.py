@@ -28,7 +28,8 @@ class Outcome:
 
 
 async def launch(*args, env=None, prefix=(), **options):
-    inherited = {name: value for name, value in os.environ.items() if "ZABFAST" not in name}
+    unwanted = {name for name in os.environ if "ZABFAST" in name} - {"ZABFAST_PLATFORM"}
+    inherited = {name: value for name, value in os.environ.items() if name not in unwanted}
     return await asyncio.create_subprocess_exec(
         *prefix,
         *COMMAND,

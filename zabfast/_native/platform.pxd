@@ -6,6 +6,8 @@ from posix.uio cimport iovec
 @cython.final
 cdef class Doorbell:
     cdef readonly int fd
+    cdef int button  # the descriptor that `ring` writes to
+
     cdef void ring(self) noexcept nogil
 
 

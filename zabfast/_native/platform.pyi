@@ -1,5 +1,7 @@
 from typing import final
 
+LINUX: bool
+
 @final
 class Doorbell:
     fd: int
@@ -7,4 +9,5 @@ class Doorbell:
     def close(self) -> None: ...
 
 def sync_file(fd: int) -> None: ...
+def sync_all(fd: int) -> None: ...
 def evict(fd: int) -> None: ...

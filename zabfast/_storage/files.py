@@ -73,7 +73,7 @@ class DiskFile:
                 written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
 
     def sync(self) -> None:
-        with self._explaining("in fdatasync"):
+        with self._explaining("in a sync"):
             platform.sync_file(self._fd)
 
     def evict(self) -> None:
@@ -126,7 +126,7 @@ class DiskDirectory:
         os.unlink(f"{self.path}/{name}")
 
     def sync(self) -> None:
-        os.fsync(self._lock)
+        platform.sync_all(self._lock)
 
     def descriptors(self) -> list[int]:
         return [self._lock, *(file.fileno() for file in list(self._files))]
@@ -140,6 +140,6 @@ class DiskDirectory:
 def sync_directory(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(fd)
+        platform.sync_all(fd)
     finally:
         os.close(fd)
