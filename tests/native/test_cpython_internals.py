@@ -78,11 +78,12 @@ async def cancelling_keeps_its_message(make):
 
 async def timeouts_and_shields_work(make):
     future, succeed, _ = make()
+    # In tasks of their own, since from 3.14 on `wait_for` needs the task that is written in C.
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(asyncio.shield(future), 0.001)
+        await asyncio.create_task(asyncio.wait_for(asyncio.shield(future), 0.001))
     assert (await asyncio.wait([future], timeout=0))[1] == {future}
     asyncio.get_running_loop().call_soon(succeed, 7)
-    assert await asyncio.wait_for(future, 60) == 7
+    assert await asyncio.create_task(asyncio.wait_for(future, 60)) == 7
 
 
 async def it_is_a_future_and_no_coroutine(make):
