@@ -44,6 +44,16 @@ def test_interface(benchmark, tmp_path, setup, load, on, laps, entries):
         benchmark.extra_info[key] = statistics.median(each[key] for each in rounds[-ROUNDS:])
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+def test_one_at_a_time_on_a_follower_with_busy_threads_in_the_leader(benchmark, tmp_path, threads):
+    with Cluster(tmp_path) as cluster:
+        leader, follower, _ = cluster.roles()
+        cluster.run(leader, jobs.keep_threads_busy, count=threads)
+        write = partial(cluster.complete, follower, partial(jobs.propose, tasks=1), 50)
+        benchmark.extra_info.update(benchmark.pedantic(write, rounds=ROUNDS))
+        assert cluster.roles()[LEADER] == leader
+
+
 def test_subscribe_1M(benchmark, tmp_path):
     with Cluster(tmp_path, Setup(machine=None)) as cluster:
         engine.fill(cluster, 10**6)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -155,3 +156,15 @@ async def write_until_snapshots(node: Node, count: int) -> list[float]:
         while node.stats().snapshots_taken < count:
             latencies += (await propose(node, 10, tasks=1)).latencies
     return latencies
+
+
+async def keep_threads_busy(node: Node, count: int) -> None:
+    """Start threads that run Python code for as long as the process lives."""
+
+    def spin() -> None:
+        while True:
+            pass
+
+    for _ in range(count):
+        threading.Thread(target=spin, daemon=True).start()
+    await asyncio.sleep(1)  # for the node to notice them

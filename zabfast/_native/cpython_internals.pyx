@@ -1,7 +1,7 @@
 """All that relies on CPython's internals: the two kinds of future, and a gauge of the GIL.
 
 The standard futures cost more than all the rest of a write. These stand in for them, with the
-private fields that `asyncio` and `concurrent.futures` look for, and one overwritten type slot.
+private fields that `asyncio` and `concurrent.futures` look for, and two overwritten type slots.
 """
 
 cimport cython
@@ -27,7 +27,11 @@ cdef extern from "Python.h":
     bint PyCFunction_Check(object function)
     PyObject* Py_NewRef(object value)
     void PyErr_SetObject(object type, object value)
+    object PyObject_SelfIter(object value)
+    ctypedef struct PyAsyncMethods:
+        void* am_await
     ctypedef struct PyTypeObject:
+        PyAsyncMethods* tp_as_async
         void* tp_iternext
 
 cdef double WAIT_SLICE = 0.5  # seconds
@@ -45,9 +49,11 @@ cdef class Pending:
         return f"<Pending {state}>"
 
     def __await__(self):
-        cdef Awaiting awaiting = Awaiting.__new__(Awaiting)
-        awaiting.call = self
-        return awaiting
+        """For code that drives it by hand. `await` itself goes through the slots set below."""
+        if not self.finished:
+            self._asyncio_future_blocking = True
+            yield self
+        return self.result()
 
     def __iter__(self):
         return self.__await__()
@@ -156,35 +162,8 @@ cdef class Pending:
         return 0
 
 
-@cython.final
-@cython.freelist(64)
-cdef class Awaiting:
-    """One `await`. If `Pending` had these methods itself, it would pass for a coroutine."""
-
-    cdef Pending call
-
-    def __init__(self):
-        raise TypeError("only a node makes these")
-
-    def __iter__(self):
-        return self
-
-    def __next__(self):
-        return next(self)  # through the slot, which is overwritten below
-
-    def send(self, value):
-        return next(self)
-
-    def throw(self, error, value=None, traceback=None):
-        raise error if value is None else value
-
-    def close(self):
-        pass
-
-
-cdef PyObject* advance(Awaiting awaiting) except? NULL:
+cdef PyObject* advance(Pending call) except? NULL:
     """One step of `await call`. NULL ends it, with the result in a StopIteration if not None."""
-    cdef Pending call = awaiting.call
     if not call.finished:
         call._asyncio_future_blocking = call.yielded = True
         return Py_NewRef(call)
@@ -195,8 +174,10 @@ cdef PyObject* advance(Awaiting awaiting) except? NULL:
     return NULL
 
 
-# Cython's `__next__` would have to raise each result, and pay for a traceback entry every time.
-(<PyTypeObject*>Awaiting).tp_iternext = <void*>advance
+# A generator for each `await` would cost an allocation. So a call is its own iterator, and with
+# a slot in place of `__next__`, which would pay for a traceback entry to raise each result.
+(<PyTypeObject*>Pending).tp_as_async.am_await = <void*>PyObject_SelfIter
+(<PyTypeObject*>Pending).tp_iternext = <void*>advance
 
 
 cdef class ReplyFields:
