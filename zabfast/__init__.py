@@ -3,6 +3,7 @@
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._protocol.messages import Role
+from zabfast._replicated.converters import register_type
 from zabfast._replicated.schema import Local
 from zabfast.blocking import BlockingNode
 from zabfast.config import Config, Tls
@@ -20,7 +21,7 @@ from zabfast.errors import (
 )
 from zabfast.machine import StateMachine
 from zabfast.node import Node
-from zabfast.replicated import Replicated, command, query
+from zabfast.replicated import Call, Replicated, command, decode_call, migration, query, rebuild
 from zabfast.status import Distribution, PeerStatus, Stats, Status
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "ApplyError",
     "Batch",
     "BlockingNode",
+    "Call",
     "Compacted",
     "Config",
     "ConfigError",
@@ -51,5 +53,9 @@ __all__ = [
     "Tls",
     "ZabError",
     "command",
+    "decode_call",
+    "migration",
     "query",
+    "rebuild",
+    "register_type",
 ]

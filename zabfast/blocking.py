@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, ov
 from zabfast._native.callers.entries import as_bytes, as_entries
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import MAX_ENTRY_BYTES
-from zabfast._replicated.calls import encode_call
+from zabfast._replicated.dispatch import encode_call
 from zabfast._threads.bridge import Bridge
 from zabfast.config import Config
 from zabfast.errors import NotCommitted
@@ -77,7 +77,7 @@ class BlockingNode(Generic[M]):
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[R]:
         """As `submit`, for a command."""
-        return self.submit(encode_call(self._node.machine, command, args, kwargs))
+        return self.submit(*encode_call(self._node.machine, command, args, kwargs))
 
     def propose(self, data: Bytes, timeout: float | None = None) -> Any:
         return self.submit(data, timeout).result()

@@ -9,6 +9,10 @@ class NotCommitted(ZabError):
     """The write was not applied and never will be: too large, overloaded, refused or never sent."""
 
 
+class Refused(NotCommitted):
+    """The entry was logged, and every replica left it unapplied. Callers see `NotCommitted`."""
+
+
 class OutcomeUnknown(ZabError):
     """The wait ended first. A write may still commit, at most once."""
 

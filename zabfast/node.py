@@ -15,12 +15,12 @@ from zabfast._native.wire.batch import Batch
 from zabfast._net.link import Link
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action
-from zabfast._replicated.calls import bind_query, caller, encode_call
+from zabfast._replicated.dispatch import bind_query, caller, encode_call
 from zabfast._summary import check_id
 from zabfast.config import Config
 from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
-from zabfast.replicated import Replicated, adopt
+from zabfast.replicated import Replicated, keeper_of
 from zabfast.status import Stats, Status
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Node(Generic[M]):
         if machine is not None:
             check_machine(machine)
         if isinstance(machine, Replicated):
-            adopt(machine)
+            keeper_of(machine).adopt()
         self.config, self.machine = config, machine
         self._host: Host = RealHost()
         self._lifecycle: Lifecycle | None = None
@@ -118,7 +118,7 @@ class Node(Generic[M]):
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[R]:
         """Run a `@command` of a `Replicated` machine on every replica. Gives its result here."""
-        return self._replica.backlog.propose(encode_call(self.machine, command, args, kwargs))
+        return self._replica.backlog.propose(*encode_call(self.machine, command, args, kwargs))
 
     @property
     def has_room(self) -> bool:

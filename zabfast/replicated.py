@@ -1,127 +1,103 @@
 """A state machine made from an ordinary annotated class."""
 
 import inspect
-import logging
 from collections.abc import Callable
-from copy import deepcopy
-from functools import cache, wraps
-from typing import Any, BinaryIO, ClassVar, Self, TypeVar, cast
+from functools import partial, wraps
+from random import Random
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar, cast
+from uuid import UUID
 
-import msgspec
-
-from zabfast._replicated import codec
-from zabfast._replicated.calls import Dispatcher
-from zabfast._replicated.schema import KIND, UNGUARDED, Schema
-from zabfast._replicated.values import Comparison
+from zabfast._replicated.dispatch import Activity, Dispatcher
+from zabfast._replicated.faults import Incompatible
+from zabfast._replicated.keeper import Keeper
+from zabfast._replicated.schema import KIND, UNGUARDED, VERSION, schema_of
 from zabfast.machine import StateMachine
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-log = logging.getLogger(__name__)
+
+class _Yielding:
+    """An attribute that gives way to a user's field of the same name, and is not its default."""
+
+    def __init__(self, get: Callable[[Keeper], object]) -> None:
+        self._get = get
+
+    def __get__(self, machine: "Replicated | None", owner: type) -> object:
+        if machine is None:
+            raise AttributeError("only an instance has this attribute")
+        return self._get(machine._zabfast)
+
+
+def _uuid(keeper: Keeper) -> UUID:
+    return UUID(int=keeper.random().getrandbits(128), version=4)
 
 
 class Replicated(Dispatcher, StateMachine):
     """Annotated attributes are the state, `@command` methods change it, `@query` methods read it.
 
-    Inside a command, `self.zxid` is the entry's zxid and `self.time` is the replicated time.
+    Inside a command, `self.zxid`, `self.time`, `self.random` and `self.uuid()` are the same on
+    every replica.
     """
 
-    fatal: tuple[type[BaseException], ...] = (codec.Incompatible,)
+    fatal: tuple[type[BaseException], ...] = (Incompatible,)
 
     allow_sets: ClassVar[bool] = False
-    """A promise that no command depends on a set's order, which differs between replicas."""
+    """A promise that no command depends on a set's order, so that sets need not be sorted."""
 
-    _initial: dict[str, object] | None = None  # the state before any entry, once a node runs it
-    _rehearsing = True
+    if TYPE_CHECKING:
+        random: Random
 
-    def __init_subclass__(cls, **options: Any) -> None:
+        def uuid(self) -> UUID: ...
+
+    else:
+        random = _Yielding(Keeper.random)
+        uuid = _Yielding(lambda keeper: partial(_uuid, keeper))
+        version = _Yielding(lambda keeper: keeper.own.version)
+        active_version = _Yielding(lambda keeper: keeper.version)
+        activate = _Yielding(lambda keeper: keeper.activate)
+        digest = _Yielding(lambda keeper: keeper.digest)
+
+    def __init_subclass__(cls, version: int | None = None, **options: Any) -> None:
+        """The keyword is for a class that has a field of its own named `version`."""
         super().__init_subclass__(**options)
-        if codec.Incompatible not in cls.fatal:
-            cls.fatal = (*cls.fatal, codec.Incompatible)
+        if version is not None:
+            setattr(cls, VERSION, version)
+        if Incompatible not in cls.fatal:
+            cls.fatal = (*cls.fatal, Incompatible)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Not read when the class is made: by now @dataclass has run and forward references exist.
-        schema = _schema(cls)
         if (args or kwargs) and cls.__init__ is Replicated.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments")
         self = super().__new__(cls)
-        self._declare(schema.interface)
-        self._assign(deepcopy(schema.defaults))  # or all instances would share `jobs: list = []`
+        # The class is read only now: @dataclass has run, and forward references exist.
+        Keeper(self, args, kwargs)
         return self
 
     def snapshot(self) -> bytes:
-        """Raises TypeError rather than let the log give way to a snapshot that restores wrongly."""
-        comparison = Comparison()
-        stored = {}
-        for name, annotation in _schema(type(self)).fields.items():
-            try:
-                value = getattr(self, name)
-                stored[name] = data = msgspec.Raw(codec.encode(value))
-                if comparison.plainly_fits(value, annotation):
-                    continue
-                problem = comparison.difference(value, codec.decoder(annotation).decode(data))
-            except MemoryError:
-                raise
-            except Exception as error:  # decoding runs users' __post_init__ methods
-                problem = f" does not fit its annotation ({error})"
-            if problem:
-                raise TypeError(f"cannot snapshot: {type(self).__name__}.{name}{problem}")
-        return codec.encode(stored)
+        """Raises TypeError, naming the value, if the state holds what cannot be replicated."""
+        return keeper_of(self).snapshot()
 
     def restore(self, source: BinaryIO) -> None:
-        stored = codec.decoder(dict[str, msgspec.Raw]).decode(source.read())
-        state = deepcopy(self._initial or {})  # for fields that are newer than the snapshot
-        for name, data in stored.items():
-            state[name] = self._decode_field(name, data)
-        self._assign({**state, "_rehearsing": False})
-
-    def _decode_field(self, name: str, data: msgspec.Raw) -> object:
-        fields = _schema(type(self)).fields
-        try:
-            if name not in fields:
-                raise msgspec.ValidationError("No such field")
-            value = codec.decoder(fields[name]).decode(data)
-            if codec.has_records(fields[name]) and (field := codec.dropped_field(data, value)):
-                raise msgspec.ValidationError(f"Object contains unknown field {field}")
-        except msgspec.ValidationError as error:
-            raise codec.Incompatible(
-                f"the snapshot has a field {name!r:.80} that this version of "
-                f"{type(self).__name__} cannot read ({error}): upgrade this replica"
-            ) from None
-        return value
-
-    def _assign(self, attributes: dict[str, object]) -> None:
-        for name, value in attributes.items():
-            self._set(name, value)
-
-    def _rehearse_snapshot(self) -> None:
-        """Run after a few of the first entries, so that a mistake shows in development."""
-        if not self._rehearsing:
-            return
-        try:
-            self.snapshot()
-        except TypeError as error:
-            self._set("_rehearsing", False)
-            log.error("%s. A node halts if its state is like this when a snapshot is due", error)
+        keeper_of(self).restore(source.read())
 
 
-@cache
-def _schema(cls: type) -> Schema:
-    return Schema(cls, Replicated)
+def keeper_of(machine: Replicated) -> Keeper:
+    return cast(Keeper, machine._zabfast)
 
 
 def command(method: F) -> F:
     """Marks a method that changes the state. It must be deterministic. Run it with `node.call`."""
-    _refuse_suspension(method)
+    _mark(method, None)
 
     @wraps(method)
     def guard(self: Replicated, /, *args: Any, **kwargs: Any) -> Any:
-        if self._sealed:
+        keeper = keeper_of(self)
+        if keeper.adopted and keeper.activity != Activity.COMMAND:
             raise RuntimeError(
                 f"calling {method.__name__}() directly would change one replica only: "
                 f"use node.call({method.__qualname__}, ...)"
             )
-        return method(self, *args, **kwargs)
+        return keeper.run(method, self, *args, **kwargs)
 
     setattr(guard, KIND, "command")
     UNGUARDED[guard] = method
@@ -130,27 +106,51 @@ def command(method: F) -> F:
 
 def query(method: F) -> F:
     """Marks a method that only reads the state. Run it with `node.read`."""
-    _refuse_suspension(method)
+    _mark(method, "query")
     if "stale" in inspect.signature(method).parameters:
         raise TypeError(f"{method.__qualname__}: node.read uses the name `stale`; choose another")
-    setattr(method, KIND, "query")
     return method
 
 
-def _refuse_suspension(method: Callable[..., Any]) -> None:
+def rebuild(method: F) -> F:
+    """Marks a method that derives `Local` data. It runs whenever the whole state is replaced."""
+    return _mark(method, "rebuild")
+
+
+def migration(method: F) -> F:
+    """Marks a method that takes over from the previous version, as in `(self, old: JobsV1)`.
+
+    The class in its annotation runs the machine until every member has this one.
+    """
+    return _mark(method, "migration")
+
+
+def _mark(method: F, kind: str | None) -> F:
     tests = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if not inspect.isfunction(method) or any(test(method) for test in tests):
         raise TypeError(f"{method!r} must be a plain method, which runs to its end between entries")
+    if kind:
+        setattr(method, KIND, kind)
+    return method
 
 
-def adopt(machine: Replicated) -> None:
-    """Hands a machine to the one node that will run it. From now on only entries change it."""
-    if machine._initial is not None:
-        raise ValueError(f"this {type(machine).__name__} belongs to another node: make a new one")
-    machine.snapshot()  # fails now if a field has no value or a wrong one
-    machine._set("_initial", deepcopy(state_of(machine)))
-    machine._seal()
+class Call(NamedTuple):
+    """A command's name, and a value for each of its parameters."""
+
+    name: str
+    arguments: dict[str, Any]
 
 
-def state_of(machine: Replicated) -> dict[str, object]:
-    return {name: getattr(machine, name) for name in _schema(type(machine)).fields}
+def decode_call(machine_class: type[Replicated], entry: bytes) -> Call:
+    """The call in an entry that `subscribe` gave. Raises ValueError if the class has no such call.
+
+    A call that only an earlier version has is decoded by that version's class.
+    """
+    schema = schema_of(machine_class)
+    while True:
+        try:
+            return Call(*schema.interface.decode(entry))
+        except Incompatible as error:
+            if not schema.previous:
+                raise ValueError(f"not a call of {machine_class.__name__}: {error}") from None
+            schema = schema.previous

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 
 import pytest
 from support.embedding import Tally, configs, leader_of, running
@@ -69,23 +70,26 @@ async def test_a_replica_halts_on_an_unknown_command_and_recovers_once_upgraded(
 
 
 async def test_state_that_cannot_be_snapshotted_halts_the_node_and_keeps_the_log(tmp_path):
+    @dataclass
+    class Loose: ...
+
     class Careless(Tally):
         last: str = ""
 
         @zabfast.command
         def add(self, key: str, amount: int = 1) -> int:
-            self.last = (key, amount)
+            self.last = Loose()
             return super().add(key, amount)
 
     class Mended(Careless):
-        last: tuple[str, int] = ("", 0)
+        last: Loose | None = None
 
     cluster, acknowledged = configs(tmp_path, 1, snapshot_bytes=4096), 0
     async with running(cluster, Careless) as [node]:
         with pytest.raises((zabfast.Stopped, zabfast.OutcomeUnknown)):
             for _ in range(1000):
                 acknowledged = await node.call(Tally.add, "x" * 100)
-        with pytest.raises(zabfast.Stopped, match=r"Careless\.last does not fit"):
+        with pytest.raises(zabfast.Stopped, match=r"Careless\.last is a .*Loose"):
             await node.wait_stopped()
     async with running(cluster, Mended) as [node]:
         assert await node.read(Tally.count, "x" * 100) >= acknowledged > 0

@@ -3,12 +3,11 @@
 import asyncio
 import enum
 import io
-import logging
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import (
     Annotated,
     Any,
@@ -22,15 +21,18 @@ from typing import (
     TypedDict,
     TypeVar,
 )
+from uuid import UUID
 
 import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.replicated import call, copy_of, digest, entry, holder, read, restored, running
 
-from zabfast import Local, Replicated, command, query
-from zabfast._replicated.calls import bind_query, encode_call
-from zabfast.replicated import adopt
+from zabfast import Local, Replicated, command, decode_call, query, rebuild
+from zabfast._replicated.calls import describe
+from zabfast._replicated.dispatch import bind_query
+from zabfast.replicated import keeper_of
 
 
 @dataclass
@@ -68,33 +70,6 @@ class Jobs(Replicated):
         return self.waiting[0]
 
 
-def running(cls, *args):
-    machine = cls(*args)
-    adopt(machine)
-    return machine
-
-
-def entry(machine, method, /, *args, **kwargs):
-    return encode_call(machine, method, args, kwargs)
-
-
-def call(machine, method, /, *args, **kwargs):
-    return machine.apply(7, entry(machine, method, *args, **kwargs))
-
-
-def restored(cls, source):
-    machine = running(cls)
-    machine.restore(io.BytesIO(source.snapshot()))
-    return machine
-
-
-def holder(annotation, value, **extra):
-    """A machine with one field, `x`."""
-    machine = type("Holder", (Replicated,), {"__annotations__": {"x": annotation}, **extra})()
-    machine.x = value
-    return machine
-
-
 def halts(machine):
     return pytest.raises(machine.fatal, match="upgrade this replica")
 
@@ -111,17 +86,17 @@ def test_commands_take_positions_keywords_and_defaults():
 @pytest.mark.parametrize(
     ("method", "args", "kwargs", "message"),
     [
-        (Jobs.rename, [1], {}, "Expected `str`, got `int` - at `\\$.name`"),
-        (Jobs.rename, [], {}, "Missing required argument `name`"),
-        (Jobs.rename, ["\ud800"], {}, "surrogates not allowed"),
-        (Jobs.rename, [object()], {}, "object cannot be encoded"),
-        (Jobs.rename, ["a"], {"name": "b"}, "given by name and position"),
+        (Jobs.rename, [1], {}, r"Jobs.rename\(\): name is of type int, and must be str"),
+        (Jobs.rename, [], {}, "name is missing"),
+        (Jobs.rename, [object()], {}, "name is of type object"),
+        (Jobs.rename, ["a"], {"name": "b"}, "given by name and by position"),
         (Jobs.rename, ["a"], {"colour": "b"}, "colour"),
         (Jobs.add, ["a", [], 2], {}, "takes 2 positional arguments, not 3"),
-        (Jobs.finish, [-1], {}, ">= 0"),
-        (Jobs.finish, [2**64], {}, "2\\*\\*64"),
-        (Jobs.put, [Job(None)], {}, "\\$.job.name"),
-        (Jobs.put, [{"name": "a", "owner": "me"}], {}, "unknown field 'owner'"),
+        (Jobs.add, ["a", ["b", 2]], {}, r"tags\[1\] is of type int"),
+        (Jobs.finish, [-1], {}, "count .*>= 0"),
+        (Jobs.finish, [True], {}, "count is of type bool"),
+        (Jobs.put, [Job(None)], {}, "job.name is of type NoneType"),
+        (Jobs.put, [{"name": "a", "owner": "me"}], {}, "job .*unknown field 'owner'"),
         (Jobs.first, [], {}, "Jobs.first is not a @command of Jobs"),
         (Jobs().put, [Job("a")], {}, "through its class"),
     ],
@@ -178,8 +153,8 @@ def test_a_result_that_cannot_be_copied_is_an_error_and_not_a_crash():
 
     with pytest.raises(TypeError, match="dict_keys cannot be copied"):
         bind_query(Odd(), Odd.keys, (), {})()
-    with pytest.raises(RecursionError):
-        bind_query(Odd(), Odd.cycle, (), {})()
+    cycle = read(Odd(), Odd.cycle)
+    assert cycle[0] is cycle
 
 
 def test_only_entries_change_a_machine_that_a_node_runs():
@@ -194,7 +169,7 @@ def test_only_entries_change_a_machine_that_a_node_runs():
     with pytest.raises(AttributeError, match="only a command can set it"):
         del jobs.done
     with pytest.raises(ValueError, match="belongs to another node"):
-        adopt(jobs)
+        keeper_of(jobs).adopt()
 
 
 def test_an_attribute_needs_an_annotation_and_local_ones_stay_out_of_snapshots():
@@ -208,7 +183,8 @@ def test_an_attribute_needs_an_annotation_and_local_ones_stay_out_of_snapshots()
             self.wake = asyncio.Event()
 
     machine = Waking()
-    assert msgspec.msgpack.decode(machine.snapshot()) == {"_count": 0}
+    assert digest(machine).keys() == {"_count"}
+    assert copy_of(machine).wake is not machine.wake
     with pytest.raises(AttributeError, match=r"Waking\._cache would be missing from snapshots"):
         machine._cache = {}
 
@@ -224,18 +200,20 @@ class Opaque:
 
 @dataclass
 class Tagged:
-    tags: frozenset[str]
+    tags: frozenset[Opaque]
+
+
+@dataclass
+class Failure(Exception):
+    code: int
 
 
 @pytest.mark.parametrize(
     ("annotation", "message"),
     [
-        (set[str], "different order on each replica"),
-        (dict[str, deque[Tagged]] | None, "different order on each replica"),
-        (defaultdict[str, int], "reading a defaultdict changes it"),
         (list[Opaque], "Opaque.* cannot be stored"),
-        (dict[Point, int], "cannot be a dict's key"),
-        (Job | Tagged, "union"),
+        (dict[str, deque[Tagged]] | None, "Opaque.* cannot be stored"),
+        (Failure, "Failure.* cannot be stored"),
     ],
 )
 def test_unsafe_annotations_are_refused_in_fields_and_arguments(annotation, message):
@@ -259,7 +237,7 @@ def test_unsafe_annotations_are_refused_in_fields_and_arguments(annotation, mess
         ({"restore": command(lambda self: 1)}, "Replicated uses this name"),
         ({"put": command(lambda self, job: 1)}, "needs an annotation"),
         ({"put": command(lambda self, *jobs: 1)}, "takes named arguments"),
-        ({"__annotations__": {"unset": int}}, "Bad.unset .*no attribute"),
+        ({"__annotations__": {"unset": int}}, "Bad.unset has no value"),
     ],
 )
 def test_unsafe_classes_are_refused(body, message):
@@ -314,6 +292,12 @@ class Tree:
         (Tree, Tree(deque([Tree(deque())]))),
         (Any, {"a": [1, None, 2.5, float("inf")]}),
         (set[int], {1, 2}),
+        (dict[Point, int], {Point(1): 2**64}),
+        (list[Job | Point], [Job("a"), Point(1)]),
+        (int, None),
+        (float, 2**53 + 1),
+        (dict[str, int], Counter("a")),
+        (datetime, datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=1)))),
     ],
 )
 def test_state_comes_back_as_it_was(annotation, value):
@@ -328,29 +312,13 @@ class Urgent(Job):
     level: int = 1
 
 
-def job_with_extra():
-    job = Job("a")
-    job.owner = "me"
-    return job
-
-
 @pytest.mark.parametrize(
     ("annotation", "value", "message"),
     [
-        (int, None, "x does not fit its annotation .*Expected `int`, got"),
-        (dict[str, int], {"a": 1, "b": None}, "x does not fit"),
-        (dict[str, int], {"a": 1, 2: 1}, "x does not fit"),
-        (list[int], [1, True], "x does not fit"),
-        (list[int], (1, 2), "x is a tuple"),
-        (int, 2**64, "x does not fit"),
-        (float, 2**53 + 1, "x is a int but would come back as a float"),
-        (Any, {"a": [(1, 2)]}, r"x\['a'\]\[0\] is a tuple but would come back as a list"),
-        (dict[str, int], Counter("a"), "x is a Counter but would come back as a dict"),
-        (dict[Any, int], {Colour.RED: 1}, "has a key, <Colour.RED: 1>, that is a Colour"),
-        (list[Job], [Urgent("a")], r"x\[0\] is a Urgent but would come back as a Job"),
-        (Job, job_with_extra(), "x.owner has no annotation and would be lost"),
-        (list[Job], [Job("a")] * 2, r"x\[1\] is also held elsewhere"),
-        (datetime, datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=1))), "come back as"),
+        (Any, {"a": [Opaque()]}, r"Holder.x\['a'\]\[0\] is a Opaque, which cannot be replicated"),
+        (list[Job], [Urgent("a")], r"x\[0\] is a Urgent"),
+        (Job, Job("a", [print]), r"x.tags\[0\] is a builtin_function"),
+        (Any, defaultdict(iter(range(9)).__next__), "default_factory that may depend on other"),
     ],
 )
 def test_state_that_would_come_back_changed_is_never_snapshotted(annotation, value, message):
@@ -358,24 +326,78 @@ def test_state_that_would_come_back_changed_is_never_snapshotted(annotation, val
         holder(annotation, value).snapshot()
 
 
-def test_two_fields_cannot_hold_one_list():
-    class Twins(Replicated):
-        a: list[int] = []
-        b: list[int] = []
+def test_a_command_s_random_numbers_depend_only_on_its_entry():
+    class Dice(Replicated):
+        @command
+        def roll(self) -> tuple[float, float, UUID]:
+            return self.random.random(), self.random.random(), self.uuid()
 
-    twins = Twins()
-    twins.a = twins.b
-    with pytest.raises(TypeError, match=r"Twins\.b is also held elsewhere"):
-        twins.snapshot()
+        @query
+        def peek(self) -> float:
+            return self.random.random()
+
+    one, other = running(Dice), running(Dice)
+    roll = entry(one, Dice.roll)
+    first, second = one.apply(1, roll), one.apply(2, roll)
+    assert second == other.apply(2, roll)
+    assert len({*first, *second}) == 6
+    assert first[2].version == 4
+    with pytest.raises(RuntimeError, match="for commands only"):
+        read(one, Dice.peek)
 
 
-def test_a_mistake_in_the_state_is_logged_once_and_long_before_a_snapshot(caplog):
-    jobs = running(Jobs)
-    for _ in range(4):
-        call(jobs, Jobs.add, "a", ["shared"], copies=2)
-    [record] = caplog.records
-    assert record.levelno == logging.ERROR
-    assert "Jobs.waiting[1].tags is also held elsewhere" in record.message
+@pytest.mark.parametrize("name", ["random", "uuid", "version", "digest", "activate"])
+def test_a_user_s_field_or_command_may_have_a_name_that_replicated_has(name):
+    body = {"__annotations__": {name: int, "other": int}}
+    machine = running(dataclass(type("Mine", (Replicated,), body)), 5, 6)
+    assert getattr(restored(partial(type(machine), 0, 0), machine), name) == 5
+    assert keeper_of(machine).own.version == 0
+    cls = type("Mine", (Replicated,), {name: command(lambda self: 8)})
+    assert call(running(cls), getattr(cls, name)) == 8
+
+
+class Users(Replicated):
+    jobs: list[Job] = []
+    by_name: Local[dict[str, Job]] = {}
+
+    @command
+    def tag(self, name: str) -> int:
+        if name not in self.by_name:
+            self.by_name[name] = Job(name)
+            self.jobs.append(self.by_name[name])
+        self.by_name[name].tags.append("again")
+        return len(self.jobs)
+
+
+class RebuiltUsers(Users):
+    @rebuild
+    def index(self) -> None:
+        self.by_name = {job.name: job for job in self.jobs}
+
+
+@pytest.mark.parametrize("cls", [Users, RebuiltUsers])
+def test_an_index_that_commands_use_survives_a_restore(cls):
+    first = running(cls)
+    call(first, cls.tag, "a")
+    second = restored(cls, restored(cls, first))
+    assert call(first, cls.tag, "a") == call(second, cls.tag, "a") == 1
+    assert second.jobs == [Job("a", ["again"] * 2)]
+    assert (b"by_name" in first.snapshot()) == (cls is Users)
+
+
+def test_a_local_container_that_other_code_uses_never_leaves_its_replica():
+    first = running(Users)
+    first.by_name["private"] = Job("private")
+    call(first, Users.tag, "a")
+    assert b"private" not in first.snapshot()
+
+
+def test_an_entry_is_decoded_with_its_class_or_without():
+    data = entry(Jobs(), Jobs.put, Job("a"))
+    assert decode_call(Jobs, data) == ("put", {"job": Job("a")})
+    assert describe(data) == ("put", {"job": {"name": "a", "tags": []}})
+    with pytest.raises(ValueError, match="no command 'put'"):
+        decode_call(Users, data)
 
 
 @pytest.mark.parametrize("slots", [False, True])
@@ -453,14 +475,20 @@ def test_a_newer_class_reads_old_logs_and_snapshots():
 def test_an_older_class_carries_on_until_something_new_is_used():
     old, new = running(Jobs), running(NewJobs)
     old.apply(1, entry(new, NewJobs.finish, 2))
+    old.apply(1, entry(new, NewJobs.finish, 0, weight=3))
+    old.apply(1, entry(new, NewJobs.put, OwnedJob("a")))
+    new.restore(io.BytesIO(old.snapshot()))
+    assert digest(old).items() < digest(new).items()
+    assert restored(Jobs, new).waiting == old.waiting == deque([Job("a")])
     with halts(old):
         old.apply(2, entry(new, NewJobs.pause, "a new command"))
     with halts(old):
-        old.apply(2, entry(new, NewJobs.finish, 2, weight=3))
+        old.apply(2, entry(new, NewJobs.finish, 2, weight=4))
     with halts(old):
-        old.apply(2, entry(new, NewJobs.put, OwnedJob("a new field")))
+        old.apply(2, entry(new, NewJobs.put, OwnedJob("a", owner="a new field")))
+    call(new, NewJobs.pause, "a new field")
     with halts(old):
         old.restore(io.BytesIO(new.snapshot()))
     with halts(old):
         old.restore(io.BytesIO(msgspec.msgpack.encode({"waiting": [[OwnedJob("a")], None]})))
-    assert (old.done, old.waiting) == (2, deque())
+    assert (old.done, old.waiting) == (2, deque([Job("a")]))

@@ -1,49 +1,55 @@
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, final
+from typing import Any, final
 
-from msgspec import Struct
-from typing_extensions import disjoint_base
+from zabfast._replicated.classes import Classes
 
-_R = TypeVar("_R")
+@final
+class Parameter:
+    def __init__(self, name: str, annotation: object, default: object) -> None: ...
 
 @final
 class Command:
     def __init__(
         self,
+        name: str,
         function: Callable[..., Any],
-        record: type[Struct],
-        defaults: tuple[object, ...],
-        plain: tuple[type, ...] | None,
-        positional: int,
+        annotations: dict[str, Any],
+        since: int,
+        version: int,
     ) -> None: ...
+    @property
+    def name(self) -> str: ...
+    def takes(self, name: str) -> bool: ...
+    def check(self, data: bytes) -> None: ...
 
 @final
 class Interface:
     def __init__(
         self,
+        name: str,
+        classes: Classes,
+        kinds: int,
+        by_name: dict[str, Command],
         by_method: dict[object, Command],
-        by_record: dict[type[Struct], Command],
         queries: dict[object, str],
-        decode: Callable[[bytes], object],
         fields: Iterable[str],
         unreplicated: Iterable[str],
     ) -> None: ...
-
-@disjoint_base
-class Dispatcher:
     @property
-    def zxid(self) -> int: ...
+    def name(self) -> str: ...
     @property
-    def _sealed(self) -> bool: ...
-    def _declare(self, interface: Interface) -> None: ...
-    def _seal(self) -> None: ...
-    def _set(self, name: str, value: object) -> None: ...
-    def apply(self, zxid: int, data: bytes) -> Any: ...
+    def classes(self) -> Classes: ...
+    @property
+    def kinds(self) -> int: ...
+    def encode(
+        self,
+        command: object,
+        args: tuple[object, ...],
+        kwargs: dict[str, Any],
+        format_1: bool = False,
+    ) -> bytes: ...
+    def decode(self, data: bytes) -> tuple[str, dict[str, Any]]: ...
+    def command_of(self, method: object) -> Command: ...
+    def query_name(self, query: object) -> str: ...
 
-def encode_call(
-    machine: object, command: object, args: tuple[object, ...], kwargs: dict[str, object]
-) -> bytes: ...
-def caller(machine: object, propose: Callable[[bytes], _R]) -> Callable[..., _R]: ...
-def bind_query(
-    machine: object, query: Callable[..., _R], args: tuple[object, ...], kwargs: dict[str, object]
-) -> Callable[[], _R]: ...
+def describe(data: bytes) -> tuple[str, dict[str, Any]]: ...

@@ -1,223 +1,293 @@
-"""The work done for each call: arguments become an entry, and an entry becomes a method call.
+"""A call as a log entry. This needs only the class: no machine, and no node.
 
-An entry is a MessagePack map of the command's name, under "@", and the arguments that the caller
-gave, under their names. Defaults are left out, so a replica that has not yet learned of a new
-argument carries on until someone uses it.
+An entry is a mark, the versions that the caller's class serves, the command's name, and the name
+and value of each argument that was given. Defaults are left out, so a replica that has not yet
+learned of a new argument carries on until someone uses it.
 """
 
 cimport cython
-from cpython.object cimport PyObject
 
+from zabfast._replicated cimport tags
+from zabfast._replicated.reader cimport Reader, new_reader
+from zabfast._replicated.shapes cimport BUILD, CONVERT
 from zabfast._replicated.values cimport detach
+from zabfast._replicated.writer cimport TREE, Writer, new_writer
 
-import msgspec
+import inspect
+import sys
+from typing import Any
 
-from zabfast._replicated import codec
+from zabfast._replicated import legacy
+from zabfast._replicated.classes import Classes
+from zabfast._replicated.faults import Incompatible, Malformed, TooDeep, TooLarge, Unfit
+from zabfast._replicated.shapes import shape_of
+from zabfast.errors import NotCommitted
 
 
-cdef extern from "Python.h":
-    int generic_setattr "PyObject_GenericSetAttr" (object, object, PyObject *) except -1
+cdef enum:
+    MAX_BYTES = 1 << 25  # more than any entry can hold, so that the encoding ends early
 
-cdef object UNSET = msgspec.UNSET
-cdef object astuple = msgspec.structs.astuple
-cdef object encode = codec.encode
+cdef object ABSENT = inspect.Parameter.empty
+
+
+cdef bytes encoded(tuple values):
+    cdef Writer writer = new_writer(None, TREE, sys.maxsize)
+    for value in values:
+        writer.put(value, False)
+    return writer.take()
+
+
+@cython.final
+cdef class Parameter:
+    def __init__(self, str name, annotation, default):
+        self.name, self.default, self.shape = name, default, shape_of(annotation)
+        self.label = encoded((name,))
 
 
 @cython.final
 cdef class Command:
-    """One command of one class."""
+    def __init__(self, str name, function, dict annotations, since, version):
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        self.name, self.function, self.annotations = name, function, annotations
+        self.header = bytes([tags.MARK]) + encoded((since, version, name))
+        self.classes = Classes(annotations)
+        self.parameters = tuple([
+            Parameter(each.name, annotations[each.name], each.default) for each in parameters
+        ])
+        self.places = {each.name: index for index, each in enumerate(parameters)}
+        self.positional = sum([each.kind is not each.KEYWORD_ONLY for each in parameters])
 
-    cdef object function
-    cdef object record  # a field for each parameter, UNSET unless given
-    cdef tuple defaults  # UNSET for a required parameter
-    cdef tuple plain  # the annotations, if a value's type alone can show that it fits them
-    cdef Py_ssize_t positional
-    cdef bint has_records
-    cdef object decode
+    def takes(self, str name):
+        return name in self.places
 
-    def __init__(self, function, record, tuple defaults, tuple plain, Py_ssize_t positional):
-        self.function = function
-        self.record = record
-        self.defaults = defaults
-        self.plain = plain
-        self.positional = positional
-        self.has_records = any(map(codec.has_records, record.__annotations__.values()))
-        self.decode = codec.decoder(record).decode
+    # At the caller
 
-    cdef bytes entry(self, tuple args, dict kwargs):
+    cdef bytes encode(self, tuple args, dict kwargs, bint format_1):
         try:
-            if len(args) > self.positional:
-                raise TypeError(f"takes {self.positional} positional arguments, not {len(args)}")
-            data = encode(self.record(*args, **kwargs) if kwargs else self.record(*args))
-            if kwargs or not self.plainly_fit(args):
-                self.arguments(data, self.decode(data))  # as every replica will
-        except (TypeError, ValueError, OverflowError) as error:
+            if kwargs or not len(args) == self.positional == len(self.parameters):
+                args = self.bind(args, kwargs)
+            data = self.write(args)
+        except TypeError as error:
             raise TypeError(f"{self.function.__qualname__}(): {error}") from None
+        except TooLarge:
+            raise NotCommitted("the arguments are over the limit of 16 MiB for one call") from None
+        if format_1:
+            given = {name: value for name, value in zip(self.places, args) if value is not ABSENT}
+            try:
+                return legacy.encode_call(self.name, given, self.annotations)
+            except (TypeError, ValueError, OverflowError):
+                pass  # every replica will refuse it alike, unless the last old one has gone by then
         return data
 
-    cdef bint plainly_fit(self, tuple args) except -1:
-        if self.plain is None or len(args) != len(self.plain):
-            return False
-        for index in range(len(args)):
-            if type(args[index]) is not self.plain[index]:
-                return False
-        return True
+    cdef tuple bind(self, tuple args, dict kwargs):
+        """A value for each parameter, or ABSENT."""
+        cdef Parameter parameter
+        if len(args) > self.positional:
+            raise TypeError(f"takes {self.positional} positional arguments, not {len(args)}")
+        values = list(args) + [ABSENT] * (len(self.parameters) - len(args))
+        for name in kwargs or ():
+            if name not in self.places:
+                raise TypeError(f"has no argument {name!r}")
+            if self.places[name] < len(args):
+                raise TypeError(f"{name} is given by name and by position")
+            values[self.places[name]] = kwargs[name]
+        for index, parameter in enumerate(self.parameters):
+            if values[index] is ABSENT and parameter.default is ABSENT:
+                raise TypeError(f"{parameter.name} is missing")
+        return tuple(values)
 
-    cdef tuple arguments(self, data, call):
-        """A value for each parameter. Raises ValidationError if `call` does not fit them."""
-        if self.has_records and (field := codec.dropped_field(data, call)):
-            raise msgspec.ValidationError(f"Object contains unknown field {field}")
-        cdef tuple given = astuple(call)
-        for value in given:
-            if value is UNSET:
-                return tuple([self.or_default(given, index) for index in range(len(given))])
-        return given
+    cdef bytes write(self, tuple values):
+        cdef Writer writer = new_writer(self.classes, TREE, MAX_BYTES)
+        cdef Parameter parameter
+        cdef Py_ssize_t index
+        writer.raw(self.header)
+        for index in range(len(values)):
+            value, parameter = values[index], <Parameter>self.parameters[index]
+            if value is ABSENT:
+                continue
+            try:
+                value = parameter.shape.conform(value, BUILD, 0)
+                writer.raw(parameter.label)
+                if parameter.default is not ABSENT and writer.is_default(value, parameter.default):
+                    writer.byte(tags.DEFAULT)
+                writer.put(value, False)
+            except TooDeep as error:
+                raise error.under(parameter.name)
+            except Unfit as error:
+                plainer = as_plain_data(value, self.annotations[parameter.name])
+                if plainer is ABSENT:
+                    raise error.under(parameter.name)
+                return self.write((*values[:index], plainer, *values[index + 1:]))
+        if writer.needs_check:  # no replica should be the first to find that a converter fails
+            self.check(writer.take())
+        return writer.take()
 
-    cdef or_default(self, tuple given, Py_ssize_t index):
-        if given[index] is not UNSET:
-            return given[index]
-        if self.defaults[index] is UNSET:
-            name = self.record.__struct_fields__[index]
-            raise msgspec.ValidationError(f"Missing required argument `{name}`")
-        return detach(self.defaults[index])  # the command may keep it in the state
+    def check(self, bytes data):
+        cdef Reader reader = new_reader(data, self.classes, False)
+        reader.at = len(self.header)
+        try:
+            self.read(reader, [])
+        except (Malformed, Incompatible) as error:
+            raise TypeError(str(error)) from error
 
-    cdef run(self, machine, tuple values):
+    # At each replica
+
+    cdef Command read(self, Reader reader, list values):
+        """Adds a value for each parameter. Raises Malformed or Incompatible."""
+        cdef Parameter parameter
+        cdef Py_ssize_t index
+        reader.classes, reader.lenient = self.classes, False
+        try:
+            for index in range(len(self.parameters)):
+                parameter = <Parameter>self.parameters[index]
+                if reader.skip_bytes(parameter.label):
+                    reader.skip(tags.DEFAULT)
+                    values.append(parameter.shape.conform(reader.get(), CONVERT, 0))
+                else:
+                    values.append(ABSENT)
+            while reader.at < len(reader.data):  # the caller's class has other parameters
+                name, at_default = reader.get(), reader.skip(tags.DEFAULT)
+                if name in self.places:
+                    parameter = self.parameters[self.places[name]]
+                    values[self.places[name]] = parameter.shape.conform(reader.get(), CONVERT, 0)
+                elif at_default:
+                    reader.get_dropped()
+                else:
+                    raise Incompatible(f"it has no argument {name!r:.80}")
+        except Unfit as error:
+            raise Incompatible(str(error.under(parameter.name))) from None
+        except (Incompatible, Malformed, MemoryError):
+            raise
+        except Exception as error:
+            raise Malformed(f"an argument cannot be rebuilt: {error!r}") from error
+        return self.complete(values)
+
+    cdef Command read_format_1(self, dict stored, list values):
+        values += [ABSENT] * len(self.parameters)
+        for name, data in stored.items():
+            if name not in self.places:
+                raise Incompatible(f"it has no argument {name!r:.80}")
+            values[self.places[name]] = legacy.decode(data, self.annotations[name])
+        return self.complete(values)
+
+    cdef Command complete(self, list values):
+        cdef Parameter parameter
+        cdef Py_ssize_t index
+        for index in range(len(values)):
+            if values[index] is ABSENT:
+                parameter = self.parameters[index]
+                if parameter.default is ABSENT:
+                    raise Incompatible(f"it needs the argument {parameter.name!r}")
+                values[index] = detach(parameter.default, self.classes)  # the command may keep it
+        return self
+
+    cdef run(self, machine, list values):
         if len(values) == self.positional:
-            if self.positional == 1:  # spares the commonest call a tuple
+            if self.positional == 1:  # spares the commonest calls a tuple
                 return self.function(machine, values[0])
+            if self.positional == 2:
+                return self.function(machine, values[0], values[1])
             return self.function(machine, *values)
-        names = self.record.__struct_fields__[self.positional:]
-        keywords = dict(zip(names, values[self.positional:]))
+        keywords = dict(list(zip(self.places, values))[self.positional:])
         return self.function(machine, *values[:self.positional], **keywords)
+
+
+cdef as_plain_data(value, annotation):
+    """Under `Any`, a record that the command does not name is passed as a dict, and so on."""
+    try:
+        plainer = legacy.coerce(value, annotation)
+        new_writer(Classes({"": annotation}), TREE, MAX_BYTES).put(plainer, False)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return ABSENT
+    return plainer
 
 
 @cython.final
 cdef class Interface:
-    """What a machine's class accepts: commands, queries, and the attributes that may be set."""
+    """What a class accepts: commands, queries, and the attributes that may be set."""
 
-    cdef dict by_method  # each method that a caller may name, overridden ones included
-    cdef dict by_record
-    cdef dict query_names  # by method, likewise
-    cdef frozenset fields
-    cdef frozenset unreplicated
-    cdef object decode
+    def __init__(
+        self, str name, classes, int kinds, dict by_name, dict by_method, dict queries, fields,
+        unreplicated,
+    ):
+        self.name, self.classes, self.kinds = name, classes, kinds
+        self.by_name, self.by_method, self.queries = by_name, by_method, queries
+        self.fields, self.unreplicated = frozenset(fields), frozenset(unreplicated)
 
-    def __init__(self, dict by_method, dict by_record, dict queries, decode, fields, unreplicated):
-        self.by_method = by_method
-        self.by_record = by_record
-        self.query_names = queries
-        self.decode = decode
-        self.fields = frozenset(fields)
-        self.unreplicated = frozenset(unreplicated)
+    cpdef bytes encode(self, command, tuple args, dict kwargs, bint format_1=False):
+        """The entry that runs `command`. Raises TypeError if the call is wrong."""
+        return self.find(command).encode(args, kwargs, format_1)
 
-
-cdef class Dispatcher:
-    """The base of `Replicated`. Once a node runs it, only an entry can change its fields."""
-
-    cdef Interface _interface
-    cdef readonly unsigned long long zxid
-    cdef readonly bint _sealed  # a node runs this machine, and no entry is being applied
-    cdef unsigned long long _applied
-
-    def _declare(self, Interface interface not None):
-        self._interface = interface
-
-    def _seal(self):
-        self._sealed = True
-
-    def _set(self, name, value):
-        generic_setattr(self, name, <PyObject *>value)
-
-    def __setattr__(self, name, value):
-        self.check_attribute(name)
-        generic_setattr(self, name, <PyObject *>value)
-
-    def __delattr__(self, name):
-        self.check_attribute(name)
-        generic_setattr(self, name, NULL)
-
-    @cython.final
-    cdef check_attribute(self, name):
-        if name in self._interface.fields:
-            if self._sealed:
-                raise AttributeError(
-                    f"{type(self).__name__}.{name} is replicated: only a command can set it"
-                )
-        elif name not in self._interface.unreplicated:
-            raise AttributeError(
-                f"{type(self).__name__}.{name} would be missing from snapshots: annotate it in "
-                "the class body, with Local[...] if it is not to be replicated"
-            )
-
-    def apply(self, unsigned long long zxid, data):
+    def decode(self, bytes data not None):
+        """The command's name and all its arguments. Raises Malformed or Incompatible."""
+        cdef Reader reader = new_reader(data, None, False)
         cdef Command command
-        try:
-            call = self._interface.decode(data)
-            command = self._interface.by_record[type(call)]
-            values = command.arguments(data, call)
-        except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
-            raise refusal(self, data, error) from None
-        cdef bint sealed = self._sealed
-        self.zxid = zxid
-        self._sealed = False
-        try:
-            result = detach(command.run(self, values))
-        finally:
-            self._sealed = sealed
-        self._applied += 1
-        if self._applied <= 1024 and self._applied & (self._applied - 1) == 0:
-            self._rehearse_snapshot()
-        return result
+        values = []
+        if reader.skip(tags.MARK):
+            command = self.command_named(read_header(reader)[2]).read(reader, values)
+        else:
+            name, stored = legacy.split_call(data)
+            command = self.command_named(name).read_format_1(stored, values)
+        return command.name, dict(zip(command.places, values))
+
+    def command_of(self, method):
+        return self.find(method)
+
+    cdef Command find(self, method):
+        found = self.by_method.get(method)
+        if found is None:
+            raise wrong_method(self.name, method, "command")
+        return found
+
+    cdef Command command_named(self, name):
+        found = self.by_name.get(name)
+        if found is None:
+            raise Incompatible(f"it has no command {name!r:.80}")
+        return found
+
+    cpdef str query_name(self, query):
+        name = self.queries.get(query)
+        if name is None:
+            raise wrong_method(self.name, query, "query")
+        return name
 
 
-cdef refusal(machine, data, error):
-    """The error for an entry that does not decode."""
+cdef tuple read_header(Reader reader):
+    """The first and last versions that the caller's class serves, and the command's name."""
+    since = read_atom(reader, tags.INT)
+    version = read_atom(reader, tags.INT)
+    return since, version, read_atom(reader, tags.STR)
+
+
+cdef read_atom(Reader reader, unsigned char tag):
+    if reader.skip(tag):
+        try:
+            return reader.get_tagged(tag, -1)
+        except UnicodeDecodeError:
+            pass
+    raise Malformed("it has no command's name")
+
+
+def describe(bytes data not None):
+    """The name and arguments of a call of any class, with records as dicts. Raises Malformed."""
+    cdef Reader reader = new_reader(data, None, False)
+    arguments = {}
     try:
-        name = codec.decoder(dict[str, msgspec.Raw]).decode(data)["@"]
-        name = codec.decoder(str).decode(name)
-    except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
-        # No version of the class could apply this, so every replica can skip it alike.
-        return ValueError(f"the entry is not a call of a {type(machine).__name__} command")
-    return codec.Incompatible(
-        f"the log has a call of {name!r:.80} that this version of {type(machine).__name__} "
-        f"cannot apply ({error}): upgrade this replica"
-    )
+        if not reader.skip(tags.MARK):
+            name, stored = legacy.split_call(data)
+            return name, {key: legacy.decode(value, Any) for key, value in stored.items()}
+        name = read_header(reader)[2]
+        while reader.at < len(data):
+            key = read_atom(reader, tags.STR)
+            reader.skip(tags.DEFAULT)
+            arguments[key] = reader.read()
+    except (Incompatible, RecursionError) as error:
+        raise Malformed(str(error)) from None
+    return name, arguments
 
 
-cpdef bytes encode_call(machine, command, tuple args, dict kwargs):
-    """The entry that runs `command` on every replica. Raises TypeError if the call is wrong."""
-    cdef Command found = None
-    if isinstance(machine, Dispatcher):
-        found = (<Dispatcher>machine)._interface.by_method.get(command)
-    if found is None:
-        raise wrong_method(machine, command, "command")
-    return found.entry(args, kwargs)
-
-
-def caller(machine, propose):
-    """A function that proposes the entry for a command and its arguments."""
-
-    def call(command, /, *args, **kwargs):
-        return propose(encode_call(machine, command, args, kwargs))
-
-    return call
-
-
-def bind_query(machine, query, tuple args not None, dict kwargs not None):
-    """A function that runs the query and gives a result that later commands cannot change."""
-    name = None
-    if isinstance(machine, Dispatcher):
-        name = (<Dispatcher>machine)._interface.query_names.get(query)
-    if name is None:
-        raise wrong_method(machine, query, "query")
-    method = getattr(machine, name)
-    return lambda: detach(method(*args, **kwargs))
-
-
-cdef wrong_method(machine, method, str kind):
-    if not isinstance(machine, Dispatcher):
-        return TypeError(f"a {kind} needs a node whose machine is a Replicated")
-    owner, name = type(machine).__name__, getattr(method, "__qualname__", method)
+cdef wrong_method(str owner, method, str kind):
+    name = getattr(method, "__qualname__", method)
     return TypeError(
         f"{name} is not a @{kind} of {owner}. Name the method through its class, as in "
         f"node.call({owner}.a_command, ...) or node.read({owner}.a_query, ...)"

@@ -1,77 +1,107 @@
-"""Reads a `Replicated` class: which attributes are state, and which methods are commands."""
+"""Reads a `Replicated` class: its state, its commands, and the version that came before it."""
 
 import inspect
+from abc import ABC
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import InitVar
-from functools import cached_property
-from typing import Annotated, Any, ClassVar, Final, TypeVar, Union, get_origin, get_type_hints
+from functools import cache, cached_property
+from typing import Annotated, Any, ClassVar, Final, TypeVar, get_origin, get_type_hints
 from weakref import WeakKeyDictionary
 
-import msgspec
-
-from zabfast._replicated import codec
+from zabfast._replicated import hints, steady
 from zabfast._replicated.calls import Command, Interface
+from zabfast._replicated.classes import Classes
+from zabfast._replicated.dispatch import Dispatcher
+from zabfast._replicated.faults import Incompatible
+from zabfast._replicated.indexes import Watched
 
 T = TypeVar("T")
 
 _LOCAL = object()
 Local = Annotated[T, _LOCAL]
-"""Marks an attribute that belongs to one replica: snapshots leave it out."""
+"""Marks an attribute that belongs to one replica, and is no part of the replicated state."""
 
 KIND = "_zabfast_kind"  # the attribute that the decorators leave on a method
+VERSION = "_zabfast_version"  # the attribute that `class Jobs(Replicated, version=2)` leaves
 # The function inside each guard that @command made: apply has no need of the guard.
 UNGUARDED: WeakKeyDictionary[object, Callable[..., Any]] = WeakKeyDictionary()
 
-_PLAIN = (str, bytes, int, float, bool)
-_TAGGING: dict[str, Any] = {"tag_field": "@", "forbid_unknown_fields": True, "gc": False}
-
-# msgspec insists on the tag only when it has a choice, so every union has this member too.
-_NO_COMMAND = msgspec.defstruct("NoCommand", [], tag="", **_TAGGING)
+# `Replicated` has other members, but those give way to a user's own of the same name.
+_RESERVED = {"time", "zxid", "fatal", "allow_sets", "apply", "apply_batch", "snapshot", "restore"}
+_BASE_MODULES = "zabfast.replicated", "zabfast.machine"
 
 
 class Schema:
     """Raises TypeError for a class whose replicas could differ or lose data."""
 
-    def __init__(self, cls: type, base: type) -> None:
-        self._cls = cls
-        self._allow_sets: bool = getattr(cls, "allow_sets", False)
-        self._own = [ancestor for ancestor in cls.__mro__ if ancestor not in base.__mro__]
-        self._reserved = {"time", *dir(base)}
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        self._own = [each for each in cls.__mro__ if not _is_base(each)]
         self._members = {
-            name: member for owner in reversed(self._own) for name, member in vars(owner).items()
+            name: member.default if isinstance(member, Watched) else member
+            for owner in reversed(self._own)
+            for name, member in vars(owner).items()
         }
         self.fields: dict[str, Any] = {}  # name: annotation
+        self.watched: dict[str, Any] = {}  # likewise, for `Local` containers of plain data
         self.defaults: dict[str, object] = {}
         self._unreplicated = {"time", "__orig_class__"}  # the second is set by generic classes
         self._read_annotations()
         self._read_members()
-        self.interface = self._interface()
+        self.rebuilders = list(self._marked("rebuild").values())
+        self._read_version()
+        self._read_interface()
+
+    def serving(self, version: int) -> "Schema":
+        """The class that runs the machine while `version` is in force."""
+        name = self.cls.__name__
+        if version > self.version:
+            raise Incompatible(
+                f"version {version} is in force, and {name} is version {self.version}: "
+                "upgrade this replica"
+            )
+        if self.previous and version <= self.previous.version:
+            return self.previous.serving(version)
+        if version not in (0, self.version):
+            raise Incompatible(
+                f"version {version} is in force, and {name} has no @migration from it"
+            )
+        return self
 
     def _where(self, name: str) -> str:
-        return f"{self._cls.__name__}.{name}"
+        return f"{self.cls.__name__}.{name}"
 
     def _read_annotations(self) -> None:
-        self._hints = get_type_hints(self._cls, include_extras=True)
+        self._hints = get_type_hints(self.cls, include_extras=True)
         for name in (name for owner in self._own[::-1] for name in inspect.get_annotations(owner)):
             hint = self._hints[name]
             form = get_origin(hint) or hint
             if isinstance(hint, InitVar) or form is ClassVar:
                 continue
-            if name in self._reserved:
+            if name in _RESERVED:
                 raise TypeError(f"{self._where(name)}: Replicated uses this name; choose another")
-            constant = form is Final and isinstance(self._members.get(name, []), Hashable)
-            if constant or _LOCAL in getattr(hint, "__metadata__", ()):
-                self._unreplicated.add(name)
-            else:
-                codec.vet(self._where(name), hint, self._allow_sets)
-                self.fields[name] = hint
             if name in self._members and not inspect.isdatadescriptor(self._members[name]):
                 self.defaults[name] = self._members[name]
+            if _LOCAL in getattr(hint, "__metadata__", ()):
+                self._unreplicated.add(name)
+                self._watch(name, hint)
+            elif form is Final and isinstance(self._members.get(name, []), Hashable):
+                self._unreplicated.add(name)
+            else:
+                self.fields[name] = hint
+
+    def _watch(self, name: str, hint: Any) -> None:
+        if type(self.defaults.get(name)) in (*hints.SEQUENCES, *hints.MAPPINGS):
+            with suppress(TypeError):  # it holds such things as sockets
+                Classes({name: hint})
+                self.watched[name] = hint
+                setattr(self.cls, name, Watched(name, self.defaults[name]))
 
     def _read_members(self) -> None:
         for name, member in self._members.items():
             where = self._where(name)
-            if hasattr(member, KIND) and name in self._reserved:
+            if hasattr(member, KIND) and name in _RESERVED:
                 raise TypeError(f"{where}: Replicated uses this name; choose another")
             if name.startswith("__") or name in self._hints:
                 continue
@@ -85,50 +115,96 @@ class Schema:
                     "if it is a constant"
                 )
 
-    def _methods(self, kind: str) -> dict[object, str]:
-        """The name of each method of this kind. One that is overridden stands for its override."""
-        return {
-            member: name
-            for owner in self._own
-            # Reversed, so that of two names for one method the one in its `def` wins.
-            for name, member in reversed(dict(vars(owner)).items())
-            if getattr(member, KIND, None) == kind == getattr(self._members[name], KIND, None)
-        }
+    def _read_version(self) -> None:
+        declared = None if "version" in self.fields else self._members.get("version")
+        version = self._members.get(VERSION, declared)
+        self.version: int = version if type(version) is int and 0 <= version < 2**31 else 0
+        self.previous: Schema | None = None
+        self.migration: Callable[[Any, Any], None] | None = None
+        for name, method in self._marked("migration").items():
+            older = next(iter(get_type_hints(method).values()), None)
+            if not (isinstance(older, type) and issubclass(older, Dispatcher)):
+                raise TypeError(f"{self._where(name)}: annotate its parameter with the old class")
+            if older is self.cls or schema_of(older).version >= self.version:
+                raise TypeError(f"{self.cls.__name__}.version must be above {older.__name__}'s")
+            # A subclass inherits the migrations of earlier versions too.
+            if not self.previous or schema_of(older).version > self.previous.version:
+                self.previous, self.migration = schema_of(older), method
 
-    def _interface(self) -> Interface:
-        commands = {
-            name: self._command(name, member)
-            for name, member in self._members.items()
-            if getattr(member, KIND, None) == "command"
+    def _marked(self, kind: str) -> dict[str, Any]:
+        return {n: it for n, it in self._members.items() if getattr(it, KIND, None) == kind}
+
+    def _methods(self, kind: str) -> dict[object, str]:
+        """The name of each method of this kind. One that is overridden stands for its override.
+
+        Of a method's several names, the oldest wins, so that the call runs under earlier versions
+        too. Among equals it is the name in its `def`.
+        """
+        current = self._marked(kind)
+        named = [(it, n) for owner in self._own for n, it in vars(owner).items() if n in current]
+        named.sort(key=lambda pair: -self._age(pair[1]))
+        return {it: name for it, name in reversed(named) if getattr(it, KIND, None) == kind}
+
+    def _age(self, name: str) -> int:
+        """How many earlier versions have a member of this name."""
+        older = self.previous
+        return 1 + older._age(name) if older and name in older._members else 0
+
+    def _read_interface(self) -> None:
+        since = self.previous.version + 1 if self.previous else 0
+        roots = dict(self.fields)
+        commands = {}
+        for name, method in self._marked("command").items():
+            function = UNGUARDED.get(method, method)
+            annotations = self._parameters(name, function)
+            roots |= {f"{name}({key})": hint for key, hint in annotations.items()}
+            commands[name] = function, annotations
+        try:
+            self.classes = Classes(roots, self._also_named())
+        except TypeError as error:
+            raise TypeError(self._where(str(error))) from None
+        kinds = self.classes.kinds & ~(steady.SETS if getattr(self.cls, "allow_sets", 0) else 0)
+        steady.prepare(kinds)
+        by_name = {name: Command(name, *it, since, self.version) for name, it in commands.items()}
+        self.by_method: dict[object, Command] = self.previous.by_method if self.previous else {}
+        self.by_method = self.by_method | {
+            method: by_name[name] for method, name in self._methods("command").items()
         }
-        by_record = dict(commands.values())
-        return Interface(
-            {method: commands[name][1] for method, name in self._methods("command").items()},
-            by_record,
-            self._methods("query"),
-            codec.decoder(Union[(_NO_COMMAND, *by_record)]).decode,
+        self.queries: dict[object, str] = self.previous.queries if self.previous else {}
+        self.queries = self.queries | self._methods("query")
+        self.interface = Interface(
+            self.cls.__name__,
+            self.classes,
+            kinds,
+            by_name,
+            self.by_method,
+            self.queries,
             self.fields,
             self._unreplicated,
         )
 
-    def _command(self, name: str, method: Any) -> tuple[type[msgspec.Struct], Command]:
-        function: Callable[..., Any] = UNGUARDED.get(method, method)
-        hints = get_type_hints(function, include_extras=True)
+    def _also_named(self) -> dict[str, Any]:
+        """The annotations of results and of indexes, which need not be storable."""
+        named = dict(self.watched)
+        for name, method in (self._marked("command") | self._marked("query")).items():
+            with suppress(NameError):  # a query's annotations may be for type checkers alone
+                named |= {f"{name}({n})": it for n, it in get_type_hints(method).items()}
+        return named
+
+    def _parameters(self, name: str, function: Callable[..., Any]) -> dict[str, Any]:
+        annotations = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())[1:]
         for parameter in parameters:
             where = f"{self._where(name)}({parameter.name})"
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise TypeError(f"{where}: a command takes named arguments; pass a list or a dict")
-            if parameter.name not in hints:
-                raise TypeError(f"{where} needs an annotation, which is how it is decoded")
-            codec.vet(where, hints[parameter.name], self._allow_sets)
-        annotations = tuple(hints[parameter.name] for parameter in parameters)
-        fields = [(each.name, hints[each.name], msgspec.UNSET) for each in parameters]
-        record = msgspec.defstruct(name, fields, tag=name, **_TAGGING)
-        return record, Command(
-            function,
-            record,
-            tuple(msgspec.UNSET if p.default is p.empty else p.default for p in parameters),
-            annotations if all(each in _PLAIN for each in annotations) else None,
-            sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in parameters),
-        )
+            if parameter.name not in annotations:
+                raise TypeError(f"{where} needs an annotation, which is how it is checked")
+        return {parameter.name: annotations[parameter.name] for parameter in parameters}
+
+
+def _is_base(cls: type) -> bool:
+    return cls in (object, ABC, Dispatcher) or cls.__module__ in _BASE_MODULES
+
+
+schema_of: Callable[[type], Schema] = cache(Schema)

@@ -1,1 +1,1 @@
-cpdef detach(value)
+cpdef detach(value, classes)

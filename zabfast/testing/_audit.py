@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.testing import assert_equal
@@ -11,13 +12,24 @@ from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import DATA, Frame
 from zabfast._native.wire.zxid import show
 from zabfast.machine import StateMachine
-from zabfast.replicated import Replicated, state_of
+from zabfast.replicated import Replicated, keeper_of
 
 _RESTORES = 20
 
 
 class Divergence(AssertionError):
     """Replicas given the same entries would not end up the same."""
+
+
+@dataclass
+class _Field:
+    """Compared by its digest, which sees types, order and sharing, and shown by its value."""
+
+    digest: bytes
+    value: object = field(compare=False)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 class Audit:
@@ -67,11 +79,9 @@ class Audit:
         if self._state:
             return {"the state": self._state(machine)}
         if isinstance(machine, Replicated):
-            # Not by its snapshot, whose bytes vary with a set's order. A dict's order does count.
-            return {
-                f"field {name!r}": list(value.items()) if isinstance(value, dict) else value
-                for name, value in state_of(machine).items()
-            }
+            keeper = keeper_of(machine)
+            fields, digests = keeper.fields(), keeper.digest()
+            return {f"field {name!r}": _Field(digests[name], fields[name]) for name in fields}
         attributes = {f"attribute {name!r}": value for name, value in vars(machine).items()}
         return {"the snapshot": _snapshot_bytes(machine), **attributes}
 
@@ -121,7 +131,7 @@ def _require(fault: str, what: str, expected: object, found: object) -> None:
 
 
 def _same(one: object, other: object) -> bool:
-    if type(one) in (int, str, bytes) and type(other) is type(one):
+    if type(one) in (int, str, bytes, _Field) and type(other) is type(one):
         return one == other
     try:
         assert_equal(one, other)  # which, unlike ==, copes with arrays and NaN at any depth

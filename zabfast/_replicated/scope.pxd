@@ -1,0 +1,2 @@
+cdef int enter(int kinds) noexcept
+cdef void leave(int outer) noexcept
