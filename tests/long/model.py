@@ -11,10 +11,11 @@ from support.spin import search
 
 BOUNDS = [
     # From blank disks.
-    "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=1 WIPES=3 PROMPT",
-    "NODES=5 LISTED=5 EPOCHS=3 ENTRIES=0 WIPES=0 INIT=3 PROMPT",
+    "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=1 WIPES=3 PROMPT",
+    "NODES=5 LISTED=5 EPOCHS=2 ENTRIES=0 WIPES=1 INIT=3 RIVALS=2 PROMPT",
+    "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=2 WIPES=1 INIT=2 PROMPT",
     # With every ack and commit as a step of its own.
-    "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=2 WIPES=1 INIT=2",
+    "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=2 WIPES=1 FOUNDED",
     # Healing, removal and growth.
     "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=3 WIPES=1 FOUNDED PROMPT",
     "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=3 WIPES=2 FOUNDED PROMPT",
@@ -33,7 +34,7 @@ def main():
         result = search(switches, large=True)
         cost = f"{result.states:>11,} states {result.seconds:4.0f} s {result.mebibytes:5.0f} MiB"
         print(
-            f"{switches:<62}{cost}  {'FOUND' if result.schedule else 'nothing found'}", flush=True
+            f"{switches:<68}{cost}  {'FOUND' if result.schedule else 'nothing found'}", flush=True
         )
         if result.schedule:
             failed = True

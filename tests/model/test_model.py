@@ -16,13 +16,13 @@ pytestmark = pytest.mark.skipif(
 
 BOUNDS = {
     "late acks": "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=1 WIPES=1",
-    "founding": "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=0 WIPES=1 PROMPT",
-    "initialize": "NODES=4 LISTED=4 EPOCHS=3 ENTRIES=0 WIPES=0 INIT=4 PROMPT",
+    "founding": "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=0 WIPES=2 PROMPT",
+    "initialize": "NODES=5 LISTED=5 EPOCHS=1 ENTRIES=0 WIPES=1 INIT=5 RIVALS=2 PROMPT",
     "sound disks": "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=2 WIPES=0 FOUNDED PROMPT",
     "elections": "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=2 WIPES=1 FOUNDED PROMPT",
     "healing": "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=3 WIPES=1 FOUNDED PROMPT",
     "growth": "NODES=3 LISTED=1 EPOCHS=2 ENTRIES=2 WIPES=1 FOUNDED PROMPT",
-    "four voters": "NODES=4 LISTED=4 EPOCHS=2 ENTRIES=2 WIPES=0 FOUNDED PROMPT",
+    "four voters": "NODES=4 LISTED=4 EPOCHS=2 ENTRIES=1 WIPES=0 FOUNDED PROMPT",
 }
 
 
@@ -46,8 +46,8 @@ def test_the_old_rules_are_safe_while_no_disk_is_lost():
         ("SWAP_AT_ONCE", "LOST_WRITE", "healing"),
         ("COUNT_BY_ID", "LOST_WRITE", "late acks"),
         ("MAJORITY_FOUNDS", "SECOND_CLUSTER", "founding"),
-        ("LATE_PINS", "SECOND_CLUSTER", "founding"),
-        ("VACANT_FOUNDERS", "SECOND_CLUSTER", "initialize"),
+        ("STALE_BLANKS", "SECOND_CLUSTER", "founding"),
+        ("ANY_DIRECTORY", "SECOND_CLUSTER", "initialize"),
         ("REPEATED_PROMISE", "TWO_LEADERS", "late acks"),
         ("OVERLAPPING_CHANGES", "LOST_WRITE", "healing"),
         ("EARLY_CHANGE", "LOST_CHANGE", "sound disks"),

@@ -16,13 +16,17 @@
  *   ENTRIES   proposals in a whole run, writes and changes of membership alike
  *   WIPES     disks lost, of any node and at any moment
  *   INIT      how many directories hold the file `initialize` (default: none)
+ *   RIVALS    how many of the listed nodes may be the one that founds (default: all)
  *   FOUNDED   if given, skip the founding: node 0 leads epoch 1, with every listed voter in step
  *   PROMPT    if given, acks arrive and leaders act on them at once, which takes far fewer states
  */
 #ifndef INIT
 #define INIT 0
 #endif
-#if NODES > 5 || EPOCHS > 7 || ENTRIES > 5 || NODES * (WIPES + 1 + (INIT > 0)) > 15 || WIPES > 3
+#ifndef RIVALS
+#define RIVALS LISTED
+#endif
+#if NODES > 5 || EPOCHS > 7 || ENTRIES > 5 || WIPES > 3 || NODES * (WIPES + 1) > 15
 #error "these bounds do not fit the sets below"
 #endif
 
@@ -32,8 +36,8 @@
 #define SWAP_AT_ONCE        2   /* one change both drops a directory and pins its successor */
 #define COUNT_BY_ID         3   /* any directory of a voter's id counts */
 #define MAJORITY_FOUNDS     4   /* a bare majority of blank nodes founds */
-#define LATE_PINS           5   /* a founder pins whichever directories have answered it */
-#define VACANT_FOUNDERS     6   /* voters that miss the founding are outside its quorums */
+#define STALE_BLANKS        5   /* a first epoch needs only a majority of the founders */
+#define ANY_DIRECTORY       6   /* or needs each founder's id, from whatever directory */
 #define REPEATED_PROMISE    7   /* a promise counts although its epoch was promised before */
 #define OVERLAPPING_CHANGES 8   /* a change need not wait for the previous one to commit */
 #define EARLY_CHANGE        9   /* a change need not wait for establishment */
@@ -64,10 +68,8 @@
 #define BIT(i)        (1 << (i))
 #define FIRST(count)  (BIT(count) - 1)
 #define WITHIN(a, b)  (((a) & ~(b)) == 0)
-#define IDS(s)        (((s) | (s) >> NODES | (s) >> 2 * NODES | (s) >> 3 * NODES \
-                        | (s) >> 4 * NODES) & FIRST(NODES))
-#define SEAT(n)       ((1 | BIT(NODES) | BIT(2 * NODES) | BIT(3 * NODES) | BIT(4 * NODES)) << n)
-#define NOBODY(ids)   ((ids) << (WIPES + 1) * NODES)  /* directories that never exist */
+#define IDS(s)        (((s) | (s) >> NODES | (s) >> 2 * NODES | (s) >> 3 * NODES) & FIRST(NODES))
+#define SEAT(n)       ((1 | BIT(NODES) | BIT(2 * NODES) | BIT(3 * NODES)) << n)
 #define SIZE(s)       ones[IDS(s)]
 hidden byte ones[32] = {0,1,1,2,1,2,2,3,1,2,2,3,2,3,3,4,1,2,2,3,2,3,3,4,2,3,3,4,3,4,4,5};
 
@@ -82,7 +84,8 @@ mtype = { FOLLOWING, DISCOVERING, SYNCING, ESTABLISHED, MAJORITY, FOUNDING, UNAN
 typedef Node {
     /* On disk. */
     short directory;
-    short cluster;     /* the founding pins, which stand for their hash; 0 on a blank disk */
+    short cluster;     /* its founder's directory stands for the random id; 0 on a blank disk */
+    short founders;    /* the first membership */
     byte accepted, current, log;
     bool trusted;      /* OLD only */
     /* In a candidate's or leader's memory. */
@@ -91,6 +94,7 @@ typedef Node {
     byte inherited, tail, committed;  /* initial history; log, written or not; commits */
     short voters;      /* by the latest membership in `tail` */
     short backers;     /* who has promised or, from SYNCING on, acked NEWLEADER */
+    short blanks;      /* whom a blank node has heard to be blank too */
     short acks[ENTRIES + 1]
 }
 Node node[NODES];
@@ -107,7 +111,7 @@ hidden short set;
 #define L node[l]  /* a candidate or leader */
 #define N node[n]  /* a node that it deals with, which may be itself */
 #define HISTORY(x) (x.current * 64 + entry[LAST(x.log)].epoch * 8 + LAST(x.log))
-#define VOTERS(x)  (x.log -> entry[LAST(x.log)].voters : x.cluster)
+#define VOTERS(x)  (x.log -> entry[LAST(x.log)].voters : x.founders)
 #if RULES == OLD || RULES == COUNT_BY_ID
 #define COUNTED(s, among) (IDS(s) & IDS(among))
 #else
@@ -128,40 +132,39 @@ inline when(condition, variable, value) { variable = (condition -> value : varia
  * from one that is slow, so this is put off until the node takes up its next role. */
 inline crash(x) {
     x.role = FOLLOWING; x.mandate = 0;
-    x.inherited = 0; x.tail = 0; x.committed = 0; x.voters = 0; x.backers = 0;
+    x.inherited = 0; x.tail = 0; x.committed = 0; x.voters = 0; x.backers = 0; x.blanks = 0;
     for (i : 0 .. ENTRIES) { x.acks[i] = 0 }
 }
 
-/* Stand: as a voter by its own latest membership or, if blank, as a founder. A founder chooses the
- * pins before it asks for any promise. A directory never turns blank again, so those that go on to
- * promise as blank were all blank at this moment. */
-#define ELECTS(x) (L.cluster -> COUNTED(node[x].directory, VOTERS(L)) : x < LISTED)
+/* Stand, as a voter by its own latest membership. A cluster's first epoch needs every founder. That
+ * they were blank may have been stale news, but a directory joins only one cluster: if all of them
+ * promise in this one, all were blank when it was founded. */
+#define ELECTS(x) COUNTED(x.directory, VOTERS(L))
 inline stand() {
     crash(L);
     L.role = DISCOVERING; L.accepted = epoch; L.backers = L.directory;
     L.inherited = L.log; L.tail = L.log; L.voters = VOTERS(L);
-    L.mandate = (!L.cluster -> FOUNDING : (unanimous -> UNANIMOUS : MAJORITY));
-    for (i : 0 .. LISTED - 1) { when(!L.cluster, L.voters, L.voters | node[i].directory) }
-    when(RULES == OLD && !L.cluster, L.trusted, true);
+#if RULES == OLD
+    L.mandate = (!L.current && !L.log -> FOUNDING : (unanimous -> UNANIMOUS : MAJORITY));
+    when(L.mandate == FOUNDING, L.trusted, true);
+#else
+    L.mandate = (L.current || RULES == STALE_BLANKS -> MAJORITY : UNANIMOUS);
+#endif
     printf("%d stands in epoch %d with log %x\n", l, epoch, L.log);
     found(OUTDATED, acknowledged & changes & ~L.log)
 }
 
 /* A promise counts if it is the first for its epoch, and comes with no better history. */
-#define MAY_PROMISE(e) (n != l && SAME_CLUSTER && ELECTS(n) && HISTORY(N) <= HISTORY(L) \
-                        && (N.accepted < e || N.accepted == e && RULES == REPEATED_PROMISE))
+#define MAY_PROMISE(e) (n != l && SAME_CLUSTER && HISTORY(N) <= HISTORY(L) \
+    && (N.accepted < e || N.accepted == e && RULES == REPEATED_PROMISE) \
+    && (ELECTS(N) || RULES == ANY_DIRECTORY && !L.current && VOTERS(L) & SEAT(n)))
+inline join() { crash(N); N.accepted = L.accepted; N.cluster = L.cluster; N.founders = L.founders }
 inline promise() {
-    crash(N); N.accepted = L.accepted;
+    join();
     printf("%d promises to %d\n", n, l);
     found(CUT_SHORT, entry[LAST(N.log)].epoch > N.current);
-    when(RULES == OLD && L.mandate == FOUNDING, N.trusted, true);
-    if
-    :: RULES == LATE_PINS && L.mandate == FOUNDING ->
-        L.backers = L.backers & ~SEAT(n) | N.directory
-    :: else ->
-        set = COUNTED(N.directory, L.voters) && (TRUSTED(N) || L.mandate == UNANIMOUS);
-        when(set, L.backers, L.backers | N.directory)
-    fi
+    when(L.mandate == FOUNDING, N.trusted, true);
+    when(TRUSTED(N) || L.mandate == UNANIMOUS, L.backers, L.backers | N.directory)
 }
 
 /* A membership takes effect as soon as the leader has it, even before its own disk does. */
@@ -225,8 +228,8 @@ inline commit() {
 /* Act on a quorum: end discovery, establish the epoch, or commit. */
 inline advance() {
     if
-    :: L.mandate == MAJORITY && QUORUM(L.backers) ||
-       L.mandate == UNANIMOUS && WITHIN(IDS(L.voters), IDS(L.backers)) ->
+    :: L.role == DISCOVERING && QUORUM(L.backers) &&
+       (L.mandate != UNANIMOUS || WITHIN(IDS(L.voters), IDS(L.backers))) ->
         L.role = SYNCING; L.mandate = 0; L.backers = 0; when(RULES == OLD, L.trusted, true)
     :: L.role == SYNCING && L.current == L.accepted && QUORUM(L.backers | L.directory) ->
         establish()
@@ -253,12 +256,11 @@ inline follow_up() {
 #endif
 }
 
-#define ABSENT  (FIRST(LISTED) & ~IDS(L.backers))
-#define HOLDERS (L.backers & FIRST(INIT))  /* `initialize` is tied to a node's first directory */
+#define WILLING (L.blanks | L.directory)
 #if RULES == OLD || RULES == MAJORITY_FOUNDS
-#define MAY_FOUND QUORUM(L.backers)
+#define VOUCHED WILLING
 #else
-#define MAY_FOUND (!ABSENT || 2 * SIZE(HOLDERS) > LISTED)
+#define VOUCHED (WILLING & FIRST(INIT))  /* `initialize` is tied to a node's first directory */
 #endif
 
 /* OLD is held only to what it claimed, with three nodes: to survive the loss of one disk of three,
@@ -269,32 +271,32 @@ inline follow_up() {
 /* The steps that a node takes alone. */
 proctype alone(byte l) {
 end: do
-    /* End a founder's discovery, and make the pins durable. Absent voters are pinned as lost disks.
-     * They weigh in every quorum until dropped, so rival founders cannot both be established.
-     * OLD's cluster ids are random, but matter only to rival founders, so one id serves here. */
-    :: d_step { L.mandate == FOUNDING && MAY_FOUND ->
-        L.cluster = (RULES == OLD -> FIRST(LISTED) :
-                     L.backers | (RULES == VACANT_FOUNDERS -> 0 : NOBODY(ABSENT)));
-        L.voters = L.cluster; L.role = SYNCING; L.mandate = 0; L.backers = 0;
-        printf("%d pins %x\n", l, L.cluster) }
+    /* Found a cluster, with every listed voter or on an operator's word. Absent voters' seats stay
+     * vacant. OLD counts them, and its cluster ids matter only to rival founders: one serves. */
+    :: d_step { !L.cluster && l < RIVALS &&
+                (SIZE(WILLING) == LISTED || 2 * SIZE(VOUCHED) > LISTED) ->
+        L.cluster = (RULES == OLD -> 1 : L.directory);
+        L.founders = (RULES == OLD -> FIRST(LISTED) : WILLING); L.blanks = 0;
+        printf("%d founds a cluster of %x\n", l, L.founders) }
 
     :: d_step { L.role != FOLLOWING -> advance() }
 
     /* Take a write. */
     :: d_step { L.role == ESTABLISHED && proposed < ENTRIES -> propose(L.voters) }
 
-    /* Lose the disk, and start again on a new directory. */
+    /* Lose the disk, and start again on a new directory. So does one whose founding has failed. */
     :: d_step { wipes < WIPES && (RULES != OLD || OLD_MAY_WIPE) ->
         set = 0; for (i : 0 .. LISTED - 1) { when(node[i].cluster, set, set | BIT(i)) }
         when(watched && set == BIT(l), all_blank_again, true);
         wipes++; crash(L);
         L.directory = L.directory << NODES;
-        L.cluster = 0; L.accepted = 0; L.current = 0; L.log = 0; L.trusted = false;
+        L.cluster = 0; L.founders = 0; L.accepted = 0; L.current = 0; L.log = 0; L.trusted = false;
         printf("%d is wiped\n", l) }
     od
 }
 
-#define MAY_CHANGE (n != l && proposed < ENTRIES \
+/* OLD made a change only if enough trusted voters were live, so here it makes none after a wipe. */
+#define MAY_CHANGE (n != l && proposed < ENTRIES && !(RULES == OLD && wipes) \
     && (L.role == ESTABLISHED && (WITHIN(L.tail & changes, L.committed) \
                                   || RULES == OVERLAPPING_CHANGES) \
         || L.role == SYNCING && RULES == EARLY_CHANGE && L.tail == L.inherited))
@@ -305,13 +307,17 @@ proctype pair(byte l, n) {
     byte epoch;
     bool unanimous;  /* OLD only */
 end: do
+    :: d_step { n != l && n < LISTED && l < RIVALS && !L.cluster && !N.cluster ->
+        L.blanks = L.blanks & ~SEAT(n) | N.directory;
+        printf("%d hears that %d is blank\n", l, n) }
+
     /* A candidacy matters from its first promise on, so it starts there, unless it needs none. */
-    :: atomic { L.accepted < EPOCHS && ELECTS(l) &&
-                (MAY_PROMISE(EPOCHS) || n == l && (L.cluster -> SIZE(VOTERS(L)) : LISTED) == 1) ->
+    :: atomic { L.accepted < EPOCHS && ELECTS(L) &&
+                (MAY_PROMISE(EPOCHS) || n == l && SIZE(VOTERS(L)) == 1) ->
         select (epoch : 1 .. EPOCHS);
 #if RULES == OLD
         if
-        :: L.trusted || !L.cluster
+        :: L.trusted || !L.current && !L.log
         :: L.trusted || L.current -> unanimous = true
         :: else -> epoch = 0
         fi;
@@ -329,7 +335,7 @@ end: do
     /* DIFF or TRUNC: join the cluster, and drop what the leader lacks. A promise that cannot count
      * only ties the node's own hands, so it is put off until now. */
     :: d_step { n != l && MAY_FOLLOW && !IN_SESSION ->
-        crash(N); N.accepted = L.accepted; N.cluster = L.cluster; N.log = N.log & L.tail;
+        join(); N.log = N.log & L.tail;
         printf("%d follows %d with log %x\n", n, l, N.log) }
 
     /* Make one more entry durable. */
@@ -371,9 +377,10 @@ init {
         for (n : 0 .. NODES - 1) { N.directory = BIT(n) }
 #if FOUNDED
         for (n : 0 .. LISTED - 1) {
-            N.cluster = FIRST(LISTED); N.accepted = 1; N.current = 1; N.trusted = RULES == OLD
+            N.cluster = 1; N.founders = FIRST(LISTED);
+            N.accepted = 1; N.current = 1; N.trusted = RULES == OLD
         }
-        L.voters = L.cluster; establish();
+        L.voters = L.founders; establish();
 #endif
         for (l : 0 .. NODES - 1) {
             run alone(l);
