@@ -18,7 +18,7 @@ from zabfast._native.cpython_internals import time_to_regain_gil
 _DEFAULT_INTERVAL, _SHORT_INTERVAL = 0.005, 0.00025
 _PERIOD = 0.1
 _SAMPLES = 10
-_BUSY_SAMPLES = 3  # of those, to start; it ends when there is none
+_BEGINS_AT, _ENDS_AT = 3, 1  # long waits among those samples
 _IDLE_SHARE = 0.05  # of a core: when other threads use less, the loop is spared the measurement
 
 _suffering: set["BusyThreads"] = set()  # the interval is the whole process's
@@ -27,7 +27,7 @@ _suffering: set["BusyThreads"] = set()  # the interval is the whole process's
 class BusyThreads:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._waits: deque[float] = deque(maxlen=_SAMPLES)  # 0 for a wait that was no one's fault
+        self._waits: deque[float] = deque(maxlen=_SAMPLES)  # short ones count as 0
         self._others_cpu = _others_cpu()
         self._timer = scheduler.call_later(_PERIOD, self._sample)
 
@@ -51,10 +51,11 @@ class BusyThreads:
         wait = time_to_regain_gil() if self._others_cpu - before > _IDLE_SHARE * _PERIOD else 0
         # A thread that gives up the GIL by itself rarely keeps it for a whole interval.
         self._waits.append(wait if wait >= sys.getswitchinterval() else 0)
-        if sum(map(bool, self._waits)) >= _BUSY_SAMPLES:
+        long_waits = sum(map(bool, self._waits))
+        if long_waits >= _BEGINS_AT:
             _suffering.add(self)
             _change_interval(_DEFAULT_INTERVAL, _SHORT_INTERVAL)
-        elif not any(self._waits):
+        elif long_waits <= _ENDS_AT:
             self._recover()
 
     def _recover(self) -> None:
