@@ -32,5 +32,6 @@ async def test_each_form_makes_its_own_calls_and_opens_what_the_other_wrote(
     calls = set(re.findall(r"^\d+ +(\w+)\(", text, re.M))
     assert calls & LINUX_CALLS == (LINUX_CALLS if second == "linux" else set())
     syncs = re.findall(r"^(\d+) +f(?:data)?sync\(\d+<.*/log-\d+>", text, re.M)
+    assert len(syncs) >= 8  # for 32 calls, of which at most 4 were in flight
     bells = re.findall(rf"^{syncs[-1]} +write\(\d+<(anon_inode:\[eventfd|pipe)", text, re.M)
     assert set(bells) == {"anon_inode:[eventfd" if second == "linux" else "pipe"}
