@@ -29,7 +29,13 @@ def test_no_other_module_names_them():
         r"|\._condition\b|\b_Py[A-Z_]\w+\("
     )
     files = [each for kind in ("py", "pyx", "pxd") for each in SOURCE.rglob(f"*.{kind}")]
-    assert {each.stem for each in files if names.search(each.read_text())} == {"cpython_internals"}
+    found = {str(each.relative_to(SOURCE)) for each in files if names.search(each.read_text())}
+    # `_replicated` may not import `_native`, so its two uses of `tp_alloc` are in its own files.
+    assert found == {
+        "_native/cpython_internals.pyx",
+        "_replicated/reader.pyx",
+        "_replicated/scope.pyx",
+    }
 
 
 # Pending. Each scenario also runs on asyncio's own future, which shows that it asks no more.

@@ -1,4 +1,4 @@
-"""All that relies on CPython's internals: the two kinds of future, and a gauge of the GIL.
+"""The engine's uses of CPython's internals: the two kinds of future, and a gauge of the GIL.
 
 The standard futures cost more than all the rest of a write. These stand in for them, with the
 private fields that `asyncio` and `concurrent.futures` look for, and two overwritten type slots.
