@@ -105,6 +105,13 @@ def test_a_snapshot_cut_at_any_byte_gives_way_to_the_one_before(tmp_path, suffix
     assert skipped > len(whole) * 0.9  # with only a trailer gone, the tree is whole
 
 
+async def test_an_unfinished_snapshot_may_have_a_finished_twin(tmp_path):
+    zookeeper = worked(tmp_path)
+    zookeeper.snapshot()
+    zookeeper.snapshot(suffix=".gz").write_bytes(b"")
+    await assert_imports_exactly(zookeeper)
+
+
 def three_logs(tmp_path, release):
     zookeeper, logs = ZooKeeper(tmp_path, release), []
     for name in "abc":

@@ -36,7 +36,7 @@ cdef int64_t STORED_EARLY_TTL = INT64_MIN  # only 3.5.3 made these
 cdef class Draft:
     """The readers keep these up to date:
 
-    - `zxid`, the last transaction applied, and `epoch_ends`, the last of each epoch in the log.
+    - `zxid`, the last transaction applied, and `epoch_ends`, the last of each epoch.
     - `horizon`, the latest transaction of which the snapshot shows a trace.
     - `digest`, what ZooKeeper's digest of the tree should now be, with the file and the offset that
       say so. None if nothing does.

@@ -37,9 +37,8 @@ def read_history(
 ) -> History:
     """Rebuild the most recent of their histories. Raise DataDamaged unless it is whole."""
     source = max(sources, key=lambda each: each.rank)
-    warnings: list[str] = []
     draft, unfinished = _load_snapshot(source, progress)
-    warnings += [f"Skipped {file.path}, which ZooKeeper did not finish." for file in unfinished]
+    warnings = [f"Skipped {file.path}, which ZooKeeper did not finish." for file in unfinished]
     for log in source.logs_after(draft.zxid):
         with opened(log.path, progress.advance) as window:
             is_next(log.zxid, draft, window, 0)  # even an empty log shows a gap before it
@@ -66,7 +65,7 @@ def _load_snapshot(source: Source, progress: Progress) -> tuple[Draft, list[File
     for snapshot in reversed(source.snapshots):
         progress.expect(_size([snapshot, *source.logs_after(snapshot.zxid)]))
         draft = Draft()
-        draft.zxid = snapshot.zxid
+        draft.zxid = draft.epoch_ends[snapshot.zxid >> 32] = snapshot.zxid
         try:
             with opened(snapshot.path, progress.advance) as window:
                 read_snapshot(window, draft)
