@@ -32,6 +32,7 @@ def test_no_other_module_names_them():
     found = {str(each.relative_to(SOURCE)) for each in files if names.search(each.read_text())}
     # `_replicated` may not import `_native`, so its two uses of `tp_alloc` are in its own files.
     assert found == {
+        "_native/cpython_internals.pxd",
         "_native/cpython_internals.pyx",
         "_replicated/reader.pyx",
         "_replicated/scope.pyx",
