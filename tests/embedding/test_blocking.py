@@ -75,7 +75,7 @@ def test_calls_and_reads(tmp_path):
         assert c.read(Tally.count, "x") == c.read(Tally.count, key="x", stale=True) == 3
         with pytest.raises(KeyError):
             c.read(Tally.count, "y")
-        with pytest.raises(TypeError, match="Expected `str`"):
+        with pytest.raises(TypeError, match="key is of type int, and must be str"):
             a.submit_call(Tally.add, 1)
 
 
