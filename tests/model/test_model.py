@@ -47,7 +47,7 @@ def test_the_old_rules_are_safe_while_no_disk_is_lost():
         ("COUNT_BY_ID", "LOST_WRITE", "late acks"),
         ("MAJORITY_FOUNDS", "SECOND_CLUSTER", "founding"),
         ("STALE_BLANKS", "SECOND_CLUSTER", "founding"),
-        ("ANY_DIRECTORY", "SECOND_CLUSTER", "initialize"),
+        ("VACANT_FOUNDERS", "SECOND_CLUSTER", "initialize"),
         ("REPEATED_PROMISE", "TWO_LEADERS", "late acks"),
         ("OVERLAPPING_CHANGES", "LOST_WRITE", "healing"),
         ("EARLY_CHANGE", "LOST_CHANGE", "sound disks"),

@@ -26,7 +26,7 @@
 #ifndef RIVALS
 #define RIVALS LISTED
 #endif
-#if NODES > 5 || EPOCHS > 7 || ENTRIES > 5 || WIPES > 3 || NODES * (WIPES + 1) > 15
+#if NODES > 5 || EPOCHS > 7 || ENTRIES > 5 || WIPES > 3 || NODES * (WIPES + 1 + (INIT > 0)) > 15
 #error "these bounds do not fit the sets below"
 #endif
 
@@ -37,7 +37,7 @@
 #define COUNT_BY_ID         3   /* any directory of a voter's id counts */
 #define MAJORITY_FOUNDS     4   /* a bare majority of blank nodes founds */
 #define STALE_BLANKS        5   /* a first epoch needs only a majority of the founders */
-#define ANY_DIRECTORY       6   /* or needs each founder's id, from whatever directory */
+#define VACANT_FOUNDERS     6   /* voters that miss the founding are outside its quorums */
 #define REPEATED_PROMISE    7   /* a promise counts although its epoch was promised before */
 #define OVERLAPPING_CHANGES 8   /* a change need not wait for the previous one to commit */
 #define EARLY_CHANGE        9   /* a change need not wait for establishment */
@@ -50,7 +50,7 @@
 #define LOST_WRITE     1    /* a leader of a later epoch lacks an acknowledged write */
 #define LOST_CHANGE    2    /* or a committed change of membership */
 #define TWO_LEADERS    4    /* an epoch is established twice */
-#define SECOND_CLUSTER 8    /* is established, though the listed disks were never all blank again */
+#define SECOND_CLUSTER 8    /* is established, though a listed node's first disk is in the first */
 /* These are harmless. Finding them shows that the bounds leave room for what matters. */
 #define HEALED         16   /* a write commits with the ack of a wiped node's new directory */
 #define SHRUNK         32   /* a write commits among fewer voters than were listed */
@@ -68,8 +68,11 @@
 #define BIT(i)        (1 << (i))
 #define FIRST(count)  (BIT(count) - 1)
 #define WITHIN(a, b)  (((a) & ~(b)) == 0)
-#define IDS(s)        (((s) | (s) >> NODES | (s) >> 2 * NODES | (s) >> 3 * NODES) & FIRST(NODES))
-#define SEAT(n)       ((1 | BIT(NODES) | BIT(2 * NODES) | BIT(3 * NODES)) << n)
+#define IDS(s)        (((s) | (s) >> NODES | (s) >> 2 * NODES | (s) >> 3 * NODES \
+                        | (s) >> 4 * NODES) & FIRST(NODES))
+#define SEAT(n)       ((1 | BIT(NODES) | BIT(2 * NODES) | BIT(3 * NODES) | BIT(4 * NODES)) << n)
+#define NOBODY(ids)   ((ids) << (WIPES + 1) * NODES)  /* directories that never exist */
+#define REAL_IDS(s)   IDS((s) & FIRST((WIPES + 1) * NODES))
 #define SIZE(s)       ones[IDS(s)]
 hidden byte ones[32] = {0,1,1,2,1,2,2,3,1,2,2,3,2,3,3,4,1,2,2,3,2,3,3,4,2,3,3,4,3,4,4,5};
 
@@ -102,7 +105,6 @@ byte wipes;
 
 /* What the checks remember. They watch the first cluster that is established. */
 short watched;
-bool all_blank_again;
 byte acknowledged, epochs_established, inherited_in[EPOCHS + 1], committed_in[EPOCHS + 1];
 
 hidden byte i, j, k;
@@ -136,9 +138,9 @@ inline crash(x) {
     for (i : 0 .. ENTRIES) { x.acks[i] = 0 }
 }
 
-/* Stand, as a voter by its own latest membership. A cluster's first epoch needs every founder. That
- * they were blank may have been stale news, but a directory joins only one cluster: if all of them
- * promise in this one, all were blank when it was founded. */
+/* Stand, as a voter by its own latest membership. A cluster's first epoch needs, besides a pinned
+ * majority, every founder's id. That they were blank may have been stale news, but a directory
+ * joins only one cluster: if all promise in this one, none holds another's history. */
 #define ELECTS(x) COUNTED(x.directory, VOTERS(L))
 inline stand() {
     crash(L);
@@ -157,7 +159,7 @@ inline stand() {
 /* A promise counts if it is the first for its epoch, and comes with no better history. */
 #define MAY_PROMISE(e) (n != l && SAME_CLUSTER && HISTORY(N) <= HISTORY(L) \
     && (N.accepted < e || N.accepted == e && RULES == REPEATED_PROMISE) \
-    && (ELECTS(N) || RULES == ANY_DIRECTORY && !L.current && VOTERS(L) & SEAT(n)))
+    && (ELECTS(N) || !L.current && REAL_IDS(VOTERS(L)) & BIT(n)))
 inline join() { crash(N); N.accepted = L.accepted; N.cluster = L.cluster; N.founders = L.founders }
 inline promise() {
     join();
@@ -199,7 +201,11 @@ inline establish() {
         found(TWO_LEADERS, epochs_established & BIT(L.accepted));
         epochs_established = epochs_established | BIT(L.accepted);
         inherited_in[L.accepted] = L.inherited
-    :: else -> found(SECOND_CLUSTER, !all_blank_again); found(REFOUNDED, true)
+    :: else ->
+        for (i : 0 .. LISTED - 1) {
+            found(SECOND_CLUSTER, node[i].directory == BIT(i) && node[i].cluster == watched)
+        }
+        found(REFOUNDED, true)
     fi;
     acknowledge(L.committed)
 }
@@ -229,7 +235,7 @@ inline commit() {
 inline advance() {
     if
     :: L.role == DISCOVERING && QUORUM(L.backers) &&
-       (L.mandate != UNANIMOUS || WITHIN(IDS(L.voters), IDS(L.backers))) ->
+       (L.mandate != UNANIMOUS || WITHIN(REAL_IDS(L.voters), IDS(L.backers))) ->
         L.role = SYNCING; L.mandate = 0; L.backers = 0; when(RULES == OLD, L.trusted, true)
     :: L.role == SYNCING && L.current == L.accepted && QUORUM(L.backers | L.directory) ->
         establish()
@@ -271,12 +277,14 @@ inline follow_up() {
 /* The steps that a node takes alone. */
 proctype alone(byte l) {
 end: do
-    /* Found a cluster, with every listed voter or on an operator's word. Absent voters' seats stay
-     * vacant. OLD counts them, and its cluster ids matter only to rival founders: one serves. */
+    /* Found a cluster, with every listed voter or on an operator's word. Absent voters are pinned
+     * as lost disks. They weigh in every quorum until dropped, so that rivals' majorities meet.
+     * OLD's cluster ids matter only to rival founders, so one id serves. */
     :: d_step { !L.cluster && l < RIVALS &&
                 (SIZE(WILLING) == LISTED || 2 * SIZE(VOUCHED) > LISTED) ->
         L.cluster = (RULES == OLD -> 1 : L.directory);
-        L.founders = (RULES == OLD -> FIRST(LISTED) : WILLING); L.blanks = 0;
+        set = (RULES == VACANT_FOUNDERS -> 0 : NOBODY(FIRST(LISTED) & ~IDS(WILLING)));
+        L.founders = (RULES == OLD -> FIRST(LISTED) : WILLING | set); L.blanks = 0;
         printf("%d founds a cluster of %x\n", l, L.founders) }
 
     :: d_step { L.role != FOLLOWING -> advance() }
@@ -286,8 +294,6 @@ end: do
 
     /* Lose the disk, and start again on a new directory. So does one whose founding has failed. */
     :: d_step { wipes < WIPES && (RULES != OLD || OLD_MAY_WIPE) ->
-        set = 0; for (i : 0 .. LISTED - 1) { when(node[i].cluster, set, set | BIT(i)) }
-        when(watched && set == BIT(l), all_blank_again, true);
         wipes++; crash(L);
         L.directory = L.directory << NODES;
         L.cluster = 0; L.founders = 0; L.accepted = 0; L.current = 0; L.log = 0; L.trusted = false;
