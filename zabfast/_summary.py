@@ -1,37 +1,29 @@
-"""What the engine itself derives from the log: members, sequence numbers, time and trims."""
+"""What the engine itself derives from the log: members, sessions, time and trims."""
 
-from typing import Annotated, Self
+from typing import Self, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
+from zabfast._membership import MAX_ID, Id, Membership, Natural
 from zabfast._native.wire.draft import Draft
-from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
-from zabfast.errors import ConfigError, ProtocolError
+from zabfast._native.wire.frame import DATA, MEMBERSHIP, SESSION, TRIM, Frame
+from zabfast.errors import ProtocolError
 
-MAX_MEMBERS = 64
-MAX_ID = 2**31 - 1
 LEADER_ORIGIN = MAX_ID + 1  # of frames that a leader makes itself, which are never resent
 
-Id = Annotated[int, msgspec.Meta(ge=0, le=MAX_ID)]
-Natural = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+T = TypeVar("T")
 
 
-def check_id(id: object) -> None:
-    if type(id) is not int or not 0 <= id <= MAX_ID:
-        raise ConfigError(f"a node's id is an integer from 0 to {MAX_ID}, not {id!r}")
+class Opening(msgspec.Struct, frozen=True):
+    """The payload of a session entry. The entry's zxid is the session's id.
 
+    A member has one session at a time, so this closes the one before. A frame of a closed session
+    is never logged, and so two processes with one id cannot make a write apply twice.
+    """
 
-class Membership(msgspec.Struct, frozen=True):
-    voters: dict[Id, str]
-    observers: dict[Id, str]
-    retired: tuple[Id, ...] = ()  # removed ids, which are never used again
-
-    @property
-    def members(self) -> dict[int, str]:
-        return self.voters | self.observers
-
-    def knows(self, id: int) -> bool:
-        return id in self.voters or id in self.observers or id in self.retired
+    owner: Id
+    token: Natural  # by which the run that asked knows its own session
 
 
 class LogSummary(msgspec.Struct):
@@ -42,40 +34,89 @@ class LogSummary(msgspec.Struct):
     time: int = 0
     membership_zxid: Natural = 0
     trimmed: Natural = 0
-    sequences: dict[Natural, tuple[Natural, Natural]] = {}
-    """For each origin, its latest incarnation and that one's last sequence number."""
+    sessions: dict[Natural, Opening] = {}
+    sequences: dict[Natural, Natural] = msgspec.field(default={}, name="session_sequences")
+    """For each open session, the number of its last frame."""
+    format_1_runs: dict[Natural, tuple[Natural, Natural]] = msgspec.field(
+        default={}, name="sequences"
+    )
+    """Format 1 has no session entries. For each origin, its latest token and last number."""
 
     def record(self, frame: Frame) -> None:
         """Add the frame, or raise `ProtocolError` and change nothing."""
         kind = frame.kind
-        if kind == MEMBERSHIP:
-            self.membership, self.membership_zxid = decode_membership(frame), frame.last
-            for id in self.membership.retired:
-                self.sequences.pop(id, None)
-        else:
-            self.sequences[frame.origin] = frame.incarnation, frame.sequence
-            if kind != DATA:
+        if kind in (DATA, TRIM):
+            if frame.session in self.sequences:
+                self.sequences[frame.session] = frame.sequence
+            else:
+                self.format_1_runs[frame.origin] = frame.session, frame.sequence
+            if kind == TRIM:
                 self.trimmed = max(self.trimmed, decode_trim(frame))
+        elif kind == SESSION:
+            opening = decode_entry(frame, Opening)
+            self._close_sessions_of(opening.owner)
+            self.sessions[frame.last], self.sequences[frame.last] = opening, 0
+        elif kind == MEMBERSHIP:
+            self._record_membership(frame)
         self.zxid, self.time = frame.last, frame.time
 
-    def last_sequence(self, origin: int, incarnation: int) -> int:
-        latest, sequence = self.sequences.get(origin, (0, 0))
-        return sequence if latest == incarnation else 0
+    def session_of(self, opening: Opening) -> int | None:
+        """The session under which that run may number its frames now."""
+        if self.membership.format == 1:
+            return opening.token
+        return next((id for id, each in self.sessions.items() if each == opening), None)
+
+    def last_sequence(self, origin: int, session: int) -> int | None:
+        """The number of the session's last frame, or None if it may send no more."""
+        if self.membership.format > 1:
+            return self.sequences.get(session)
+        return None if origin in self.membership.retired else self.format_1_last(origin, session)
+
+    def format_1_last(self, origin: int, token: int) -> int:
+        latest, sequence = self.format_1_runs.get(origin, (0, 0))
+        return sequence if latest == token else 0
+
+    def under(self, founders: Membership) -> Self:
+        """A copy, in which the members of an earlier cluster have given way to this one's."""
+        copy = self.copy()
+        if self.zxid <= founders.inherited:
+            version = self.membership.version if self.zxid else founders.version
+            copy.membership, copy.membership_zxid = replace(founders, version=version), 0
+        return copy
 
     def copy(self) -> Self:
-        return msgspec.structs.replace(self, sequences=self.sequences.copy())
+        return replace(
+            self,
+            sessions=self.sessions.copy(),
+            sequences=self.sequences.copy(),
+            format_1_runs=self.format_1_runs.copy(),
+        )
+
+    def _record_membership(self, frame: Frame) -> None:
+        membership = decode_entry(frame, Membership)
+        for id in membership.retired:
+            self._close_sessions_of(id)
+            self.format_1_runs.pop(id, None)
+        if frame.last > self.membership.inherited:
+            self.membership, self.membership_zxid = membership, frame.last
+        else:  # an earlier cluster's members mean nothing here, but its machine is ours
+            self.membership = replace(self.membership, version=membership.version)
+
+    def _close_sessions_of(self, owner: int) -> None:
+        for id in [id for id, each in self.sessions.items() if each.owner == owner]:
+            del self.sessions[id], self.sequences[id]
 
 
-def encode_membership(membership: Membership) -> Frame:
-    draft = Draft().extend([msgspec.msgpack.encode(membership)])
-    return draft.seal(MEMBERSHIP, LEADER_ORIGIN, 0, 0)
+def encode_entry(kind: int, payload: msgspec.Struct) -> Frame:
+    """A frame that a leader makes itself."""
+    return Draft().extend([msgspec.msgpack.encode(payload)]).seal(kind, LEADER_ORIGIN, 0, 0)
 
 
-def decode_membership(frame: Frame) -> Membership:
+def decode_entry(frame: Frame, kind: type[T]) -> T:
     try:
-        return msgspec.msgpack.decode(frame.data, type=Membership)
+        return msgspec.msgpack.decode(frame.data, type=kind)
     except (ValueError, RecursionError) as error:
-        raise ProtocolError(f"a membership is malformed: {error}") from None
+        raise ProtocolError(f"an entry's {kind.__name__.lower()} is malformed: {error}") from None
 
 
 def decode_trim(frame: Frame) -> int:

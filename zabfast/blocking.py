@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
 
 from zabfast._native.callers.entries import as_bytes, as_entries
@@ -114,6 +115,10 @@ class BlockingNode(Generic[M]):
     def sync(self, timeout: float | None = None) -> int:
         return self._bridge.run(lambda: self._node.sync(timeout))
 
+    @property
+    def address(self) -> str:
+        return self._node.address
+
     def status(self) -> Status:
         return self._on_loop(self._node.status)
 
@@ -148,8 +153,9 @@ class BlockingNode(Generic[M]):
         It ends with TimeoutError if nothing comes for `timeout` seconds. The default is no limit.
         """
         batches = self._on_loop(lambda: self._node.subscribe(after))
-        while True:
-            yield self._bridge.run(lambda: asyncio.wait_for(anext(batches), timeout))
+        return (
+            self._bridge.run(lambda: asyncio.wait_for(anext(batches), timeout)) for _ in count()
+        )
 
     def trim(self, zxid: int, timeout: float | None = None) -> None:
         self._bridge.run(lambda: self._node.trim(zxid, timeout))

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from zabfast._address import is_wildcard, split_address
+from zabfast._membership import FORMAT, MAX_MEMBERS, Membership, check_id
 from zabfast._native.broadcast.quorum import MAX_VOTERS
-from zabfast._summary import MAX_MEMBERS, Membership, check_id
 from zabfast.errors import ConfigError
 
 
@@ -27,7 +27,8 @@ class Tls:
 class Config:
     """Once a cluster exists, its stored membership rules ids and roles.
 
-    An address given here always overrides the stored one.
+    A voter that is listed here, and that the cluster has never known, is admitted. An address given
+    here always overrides the stored one.
     """
 
     id: int
@@ -80,7 +81,9 @@ class Config:
     def membership(self) -> Membership:
         addresses = self.addresses
         return Membership(
-            {id: addresses[id] for id in self.voters}, {id: addresses[id] for id in self.observers}
+            {id: addresses[id] for id in self.voters},
+            {id: addresses[id] for id in self.observers},
+            format=FORMAT,
         )
 
     @property

@@ -20,6 +20,18 @@ class StateMachine(ABC):
     time: float = 0.0
     """The leader's clock for the entries being applied, in seconds since 1970. It never falls."""
 
+    machine_version: int = 0
+    """The newest version of its behaviour that this code can run. It must run older ones too."""
+
+    active_version: int = 0
+    """The version in force for the entries being applied. It is the same on every replica."""
+
+    def activate_version(self, version: int) -> None:  # noqa: B027
+        """Called at one entry on every replica, once all members can run `version`.
+
+        `active_version` is still the old one. Any error halts the node.
+        """
+
     def apply(self, zxid: int, data: bytes) -> Any:
         """Apply one entry. The result, or the error, goes to whoever proposed it."""
         raise NotImplementedError

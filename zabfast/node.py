@@ -4,21 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from zabfast import _admin
-from zabfast._address import is_wildcard
-from zabfast._driver import report, subscription
+from zabfast._admin.server import serve
 from zabfast._driver.applier import check_machine
 from zabfast._driver.host import Host, RealHost
 from zabfast._driver.lifecycle import Lifecycle
 from zabfast._driver.replica import Replica
+from zabfast._driver.subscription import Subscription
 from zabfast._native.wire.batch import Batch
-from zabfast._net.link import Link
-from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action
 from zabfast._replicated.dispatch import bind_query, caller, encode_call
-from zabfast._summary import check_id
 from zabfast.config import Config
-from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
+from zabfast.errors import Stopped
 from zabfast.machine import StateMachine
 from zabfast.replicated import Replicated, keeper_of
 from zabfast.status import Stats, Status
@@ -68,12 +64,12 @@ class Node(Generic[M]):
         if self._lifecycle:
             raise Stopped("a node starts only once: make a new one, with an empty machine")
         self._lifecycle = Lifecycle(self._host)
-        self._replica = await self._lifecycle.open(self.config, self.machine, self._serve_admin)
+        self._replica = await self._lifecycle.open(self.config, self.machine, serve)
         self._shorten_hot_calls()
 
     def _shorten_hot_calls(self) -> None:
         """Spare each of these a Python frame. Overrides are left alone."""
-        propose, sync = self._replica.backlog.propose, self._replica.barriers.wait
+        propose, sync = self._replica.propose, self._replica.sync
         call = caller(self.machine, propose)
         for name, native in ("propose", propose), ("call", call), ("sync", sync):
             if getattr(type(self), name) is getattr(Node, name):
@@ -106,36 +102,35 @@ class Node(Generic[M]):
 
         The entry takes its place in the order now, whether or not the result is awaited.
         """
-        return self._replica.backlog.propose(data, timeout)
+        return self._replica.propose(data, timeout)
 
     def propose_many(
         self, entries: "Iterable[Bytes] | NDArray[Any]", timeout: float | None = None
     ) -> asyncio.Future[range]:
         """Replicate all of the entries or none, an array's by row. Gives their zxids."""
-        return self._replica.backlog.propose_many(entries, timeout)
+        return self._replica.propose_many(entries, timeout)
 
     def call(
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[R]:
         """Run a `@command` of a `Replicated` machine on every replica. Gives its result here."""
-        return self._replica.backlog.propose(*encode_call(self.machine, command, args, kwargs))
+        return self._replica.propose(*encode_call(self.machine, command, args, kwargs))
 
     @property
     def has_room(self) -> bool:
         """Whether the backlog would take the next call, whatever its size."""
-        return self._replica.backlog.has_room()
+        return self._replica.has_room()
 
     async def writable(self) -> None:
         """Wait until `has_room`."""
         while not self.has_room:
-            self._replica.check_running()
-            await self._replica.progress.next()
+            await self._replica.next_progress()
 
     # Reading
 
     def sync(self, timeout: float | None = None) -> asyncio.Future[int]:
         """Wait until this node has applied every write acknowledged anywhere before the call."""
-        return self._replica.barriers.wait(timeout)
+        return self._replica.sync(timeout)
 
     @overload
     async def read(
@@ -150,29 +145,37 @@ class Node(Generic[M]):
         stale = kwargs.pop("stale", False)
         run = bind_query(self.machine, query, args, kwargs)
         self._replica.check_running()
-        if not stale:
+        if not stale or not self._replica.has_synced:
             await self.sync()
         return run()
 
     def subscribe(self, after: int = 0) -> AsyncIterator[Batch]:
-        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`."""
-        return subscription.Subscription(self._replica, _check_zxid(after))
+        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.
+
+        A position that this log has never held is a ValueError.
+        """
+        return Subscription(self._replica, _check_zxid(after))
 
     async def trim(self, zxid: int, timeout: float | None = None) -> None:
         """Let every replica of a plain log forget the entries up to and including `zxid`."""
         if self.machine is not None:
             raise TypeError("a node with a machine compacts its log by itself")
-        if _check_zxid(zxid) > self.status().applied and zxid > await self.sync(timeout):
+        if _check_zxid(zxid) > self._replica.applied and zxid > await self.sync(timeout):
             raise ValueError(f"cannot trim to {zxid:#x}, which is beyond the end of the log")
-        await self._replica.backlog.trim(zxid, timeout)
+        await self._replica.trim(zxid, timeout)
 
     # Watching
 
+    @property
+    def address(self) -> str:
+        """Where the peer port is bound. It tells the port if the config says 0."""
+        return self._replica.address
+
     def status(self) -> Status:
-        return report.status(self._replica)
+        return self._replica.status()
 
     def stats(self) -> Stats:
-        return report.stats(self._replica)
+        return self._replica.stats()
 
     def changed(self) -> Awaitable[Status]:
         """The first status after this call with another role, leader, epoch or set of members.
@@ -191,17 +194,16 @@ class Node(Generic[M]):
         replica = self._replica
         while True:
             replica.check_running()
-            reign = replica.peer.conduct
-            if not (isinstance(reign, Leader) and reign.serving):
-                await replica.change.next()
-            elif replica.store.applied.zxid < reign.inherited:
-                await replica.progress.next()
+            reign = replica.reign()
+            if reign is None:
+                await replica.next_change()
+            elif replica.applied < reign.inherited:
+                await replica.next_progress()
             else:
                 task = asyncio.ensure_future(work(reign.epoch))
-                task.add_done_callback(lambda _: replica.change.notify())
                 try:
-                    while replica.peer.conduct is reign and not (task.done() or replica.stopped):
-                        await replica.change.next()
+                    while replica.reign() == reign and not task.done():
+                        await _either(task, replica.next_change())
                 finally:
                     interrupted = task.cancel()
                     await asyncio.wait([task])
@@ -212,51 +214,36 @@ class Node(Generic[M]):
 
     async def add_observer(self, id: int, address: str, timeout: float | None = None) -> None:
         """Admit a newcomer, which starts with `Config(join=True)`."""
-        if is_wildcard(address):
-            raise ConfigError(f"other nodes cannot reach a newcomer at {address}")
-        await self._change(Action.ADD_OBSERVER, id, address, timeout)
+        await self._replica.change(Action.ADD_OBSERVER, id, address, timeout)
 
     async def promote(self, id: int, timeout: float | None = None) -> None:
         """Make an observer a voter, once it has caught up."""
-        await self._change(Action.PROMOTE, id, "", timeout)
+        await self._replica.change(Action.PROMOTE, id, "", timeout)
 
     async def remove(self, id: int, timeout: float | None = None) -> None:
-        """Remove a member for good. If it is running, it stops."""
-        try:
-            await self._change(Action.REMOVE, id, "", timeout)
-        except (OutcomeUnknown, Stopped):
-            if id not in self._replica.store.applied.membership.retired:
-                raise
+        """Remove a member. If it is running, it stops."""
+        await self._replica.change(Action.REMOVE, id, "", timeout)
 
     async def transfer_leadership(self, id: int, timeout: float | None = None) -> None:
-        await self._change(Action.TRANSFER, id, "", timeout)
-
-    async def _change(self, action: Action, id: int, address: str, timeout: float | None) -> None:
-        replica = self._replica
-        check_id(id)
-        replica.check_running()
-        try:
-            async with asyncio.timeout(self.config.call_timeout if timeout is None else timeout):
-                zxid = await replica.changes.request(action, id, address)
-                while replica.store.applied.zxid < zxid:
-                    replica.check_running()
-                    await replica.progress.next()
-        except TimeoutError:
-            problem = report.diagnose(replica)
-            raise OutcomeUnknown(f"timed out, and the change may yet happen; {problem}") from None
+        await self._replica.change(Action.TRANSFER, id, "", timeout)
 
     async def _next_status(self, before: object) -> Status:
         while _outline(status := self.status()) == before and not self._replica.stopped:
-            await self._replica.change.next()
+            await self._replica.next_change()
         return status
 
-    async def _serve_admin(self, link: Link) -> None:
-        await _admin.serve(self, self._replica, link)
+
+async def _either(task: asyncio.Future[Any], change: asyncio.Future[None]) -> None:
+    try:
+        await asyncio.wait((task, change), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        change.cancel()
 
 
 def _outline(status: Status) -> object:
     connected = [id for id, peer in status.peers.items() if peer.connected]
-    return status.role, status.leader, status.epoch, status.voters, status.observers, connected
+    members = status.voters, status.observers, status.vacant
+    return status.role, status.leader, status.epoch, members, connected
 
 
 def _check_zxid(zxid: int) -> int:

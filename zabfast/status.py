@@ -14,6 +14,8 @@ class PeerStatus(msgspec.Struct, frozen=True):
     lag: int | None
     """How many entries it had yet to apply. Across epochs this is a lower bound."""
     problem: str | None
+    votes: bool = False
+    """It is connected, and its directory is the one that the membership counts as a voter."""
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -31,6 +33,12 @@ class Status(msgspec.Struct, frozen=True):
     backlog: int
     """Bytes held for this node's unfinished calls."""
     problem: str | None
+    votes: bool = False
+    """This node counts towards a quorum."""
+    vacant: tuple[int, ...] = ()
+    """Those of `voters` whose seats await a directory, and are outside every quorum."""
+    version: int = 0
+    """The state machine's version in force."""
 
 
 class Distribution(msgspec.Struct, frozen=True):

@@ -48,13 +48,14 @@ async def test_a_write_that_was_sent_times_out_as_unknown_and_commits_once(tmp_p
     async with running(configs(tmp_path, 2), Journal) as nodes:
         nodes.remove(leader := await leader_of(nodes))
         [follower] = nodes
+        await leader.propose(b"first")  # which opens its session
         follower._replica.stop("crashed")  # which the leader has had no time to notice
         with pytest.raises(OutcomeUnknown, match="timed out, and the write may yet commit"):
             await leader.propose(b"slow", timeout=0.05)
         await follower.close()
         async with Node(follower.config, Journal()):
             await leader.propose(b"next")
-        assert leader.machine.entries == [b"slow", b"next"]
+        assert leader.machine.entries == [b"first", b"slow", b"next"]
 
 
 async def test_each_call_has_a_timeout_of_its_own(tmp_path):
@@ -131,10 +132,11 @@ async def test_a_write_swallowed_by_a_snapshot_reports_its_result_lost(tmp_path)
     async with running(configs(tmp_path, snapshot_bytes=1024, timeout=60), Journal) as nodes:
         leader = await leader_of(nodes)
         deaf = next(node for node in nodes if node is not leader)
-        link = deaf._replica.mesh.links[leader.config.id]
+        await deaf.propose(b"first")  # which opens its session
+        link = deaf._replica._links._mesh.links[leader.config.id]
         link.transport.pause_reading()
         call = deaf.propose(b"mine")
-        await until(lambda: leader.machine.entries, "the write to commit")
+        await until(lambda: b"mine" in leader.machine.entries, "the write to commit")
         while leader.stats().snapshots_taken < 4:
             await leader.propose(b"x" * 2000)
         link.close("losing all that it was sent")

@@ -54,6 +54,8 @@ async def visit(node, data=b""):
 async def test_a_node_with_the_wrong_secret_is_kept_out_and_told_why(tmp_path, secret):
     first, second, third = configs(tmp_path, secret="shared")
     second = dataclasses.replace(second, secret=b"shared")
+    async with running([first, second, third], Journal) as (founder, *_):
+        await founder.sync()
     third = dataclasses.replace(third, secret=secret)
     async with running([first, second, third], Journal) as (insider, _, outsider):
         await insider.propose(b"private")

@@ -86,7 +86,7 @@ async def test_sync_shows_a_write_acknowledged_elsewhere_and_writes_nothing(tmp_
 async def test_with_no_machine_a_write_gives_its_zxid(tmp_path):
     async with running(configs(tmp_path, 1)) as [node]:
         first, many = await asyncio.gather(node.propose(b"a"), node.propose_many([b"b", b"c"]))
-        assert first == node.status().epoch << 32 | 1
+        assert first == node.status().epoch << 32 | 2  # after the entry that opens its session
         assert many == range(first + 1, first + 3)
 
 

@@ -5,13 +5,14 @@ import pickle
 import re
 import shutil
 
+import msgspec
 import pytest
 from support.processes import Cluster
 from support.waiting import until
 
 from zabfast import ConfigError, Stopped
 from zabfast._native import platform
-from zabfast._protocol.messages import Ack, encode
+from zabfast._protocol.messages import Ack
 
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 
@@ -39,7 +40,10 @@ async def test_the_sync_completes_before_the_ack_is_sent(tmp_path):
         assert await cluster.leader() == 2
         entries = {await cluster[2].propose(data): data for data in map(os.urandom, [16] * 10)}
 
-    for id, ack_of in (1, lambda zxid: encode(Ack(zxid))), (2, lambda z: pickle.dumps(z, 2)[2:-1]):
+    for id, ack_of in (
+        (1, lambda zxid: msgspec.msgpack.encode(Ack(zxid))),
+        (2, lambda z: pickle.dumps(z, 2)[2:-1]),
+    ):
         trace = tmp_path / f"{id}.trace"
         await until(lambda trace=trace: "killed by SIGKILL" in trace.read_text(), "strace to end")
         text = trace.read_text()

@@ -21,7 +21,7 @@ async def test_calls_reach_every_replica_and_survive_a_restart_from_snapshots(tm
 
 
 async def test_a_new_cluster_takes_calls_without_waiting_for_a_heartbeat(tmp_path):
-    async with running(configs(tmp_path, timeout=3600)[:2], Tally) as (node, _):
+    async with running(configs(tmp_path, timeout=3600), Tally) as (node, *_):
         assert await node.call(Tally.add, "x") == 1
 
 

@@ -48,13 +48,28 @@ async def test_reading_resumes_after_any_zxid_from_memory_and_from_disk(tmp_path
                 assert await collect(node.subscribe(zxid), written[-1][0]) == written[index:]
 
 
-async def test_a_position_that_is_not_committed_yet_is_waited_for(tmp_path):
+async def test_a_position_that_the_cluster_has_passed_is_waited_for_on_a_node_that_lags(tmp_path):
+    *others, late = configs(tmp_path)
+    async with running(others) as [node, _]:
+        async with zabfast.Node(late) as founder:
+            await founder.sync()
+        [(zxid, _), last] = await write(node, [b"a", b"b"])
+        async with zabfast.Node(late) as lagging:
+            assert await collect(lagging.subscribe(zxid), last[0]) == [last]
+
+
+async def test_a_position_that_the_log_never_held_is_refused(tmp_path):
     async with running(configs(tmp_path, 1)) as [node]:
-        [(zxid, _)] = await write(node, [b"a"])
-        reader = asyncio.create_task(collect(node.subscribe(zxid + 2), zxid + 3))
-        await write(node, [b"b"])
-        await write(node, [b"c", b"d"])
-        assert await reader == [(zxid + 3, b"d")]
+        [(old, _)] = await write(node, [b"a"])
+        ahead = node.subscribe(old + 2)
+        await node.sync()
+        await write(node, [b"b", b"c", b"d"])  # by which that zxid comes to be used
+        with pytest.raises(ValueError, match="never held entry 1:4"):
+            await anext(ahead)
+    async with running([node.config]) as [node]:
+        await write(node, [b"e"])
+        with pytest.raises(ValueError, match="never held entry 1:9"):
+            await anext(node.subscribe(old + 7))  # between two epochs
 
 
 async def test_a_subscription_outlives_a_timeout(tmp_path):

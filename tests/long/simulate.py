@@ -1,4 +1,4 @@
-"""Run the simulator over many seeds: python tests/long/simulate.py [--seeds 10000] [--first 0]
+"""Run the simulator over many seeds: python tests/long/simulate.py [--seeds 20000] [--first 0]
 
 To look into one failure, run it alone: --first SEED --seeds 1.
 """
@@ -10,7 +10,7 @@ import time
 import traceback
 from collections import Counter
 
-from support.simulation import RARE_PATHS, simulate
+from support.nemesis.run import RARE_PATHS, VERY_RARE_PATHS, simulate
 
 
 def attempt(seed):
@@ -22,7 +22,7 @@ def attempt(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10_000)
+    parser.add_argument("--seeds", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, help="processes (default: one a core)")
     options = parser.parse_args()
@@ -36,8 +36,13 @@ def main():
                 summary = failure if len(seeds) == 1 else failure.splitlines()[-2]
                 print(f"seed {seed}: {summary}", flush=True)
     for path, count in reached.most_common():
-        print(f"{count:>10,} {path}")
-    missed = [path for path in RARE_PATHS if not reached[path]] if len(seeds) > 1 else []
+        if not path.startswith("rot on"):
+            print(f"{count:>10,} {path}")
+    missed = (
+        [path for path in (*RARE_PATHS, *VERY_RARE_PATHS) if not reached[path]]
+        if len(seeds) > 1
+        else []
+    )
     if missed:
         print("never reached:", ", ".join(missed))
     print(f"{time.monotonic() - began:.0f} s")

@@ -39,7 +39,7 @@ def test_a_draft_seals_to_the_documented_bytes_each_time_it_is_used(lists, origi
     draft = Draft()
     frames = [draft.extend(each).seal(DATA, origin, run, sequence) for each in lists]
     assert [frame.wire for frame in frames] == [
-        formats.frame(each, origin=origin, incarnation=run, sequence=sequence) for each in lists
+        formats.frame(each, origin=origin, session=run, sequence=sequence) for each in lists
     ]
 
 

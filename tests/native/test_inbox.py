@@ -59,7 +59,7 @@ def test_no_flipped_bit_gets_through():
 near = st.integers(0, 130) | unsigned(32)
 hostile_fields = st.lists(
     st.tuples(st.sampled_from(["kind", "size", "count", "payload", "stride"]), near)
-    | st.tuples(st.sampled_from(["first", "incarnation", "sequence"]), unsigned(64)),
+    | st.tuples(st.sampled_from(["first", "session", "sequence"]), unsigned(64)),
     max_size=3,
 ).map(dict)
 
@@ -75,8 +75,8 @@ def test_a_frame_with_right_checksums_and_hostile_fields_is_refused_or_sound(ent
     for frame in taken:
         if not isinstance(frame, bytes):
             batch = Batch(frame, False)
-            assert formats.DATA <= frame.kind <= formats.TRIM
-            assert max(frame.first, frame.incarnation, frame.sequence) < 2**63
+            assert formats.DATA <= frame.kind <= formats.SESSION
+            assert max(frame.first, frame.session, frame.sequence) < 2**63
             assert len(batch.data) <= frame.size - formats.HEADER_BYTES
             assert b"".join(batch) == batch.data if batch.data else batch[-1] == b""
 

@@ -5,6 +5,7 @@ import tracemalloc
 from collections import Counter
 from contextlib import closing
 from random import Random
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -19,21 +20,29 @@ from zabfast._admin import archive
 from zabfast._admin import messages as admin
 from zabfast._admin.manifest import Manifest
 from zabfast._admin.meter import Meter
+from zabfast._driver.links import decode
+from zabfast._identity import Identity, Introduction, Sighting, Start
+from zabfast._membership import Membership
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.inbox import pack
 from zabfast._net.handshake import Credentials, Hello, Proof, Purpose, Refusal
 from zabfast._net.link import Link
 from zabfast._protocol import messages as m
+from zabfast._protocol import wire1
 from zabfast._storage.blocks import MAX_BLOCK_BYTES, read_block
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader
 from zabfast._storage.state import State, read_state
-from zabfast._summary import LogSummary, Membership
+from zabfast._summary import LogSummary, Opening
 
-MEMBERS = Membership({1: "a:1", 2: "b:2"}, {3: "c:3"}, (4, 5))
-LEDGER = LogSummary(MEMBERS, 9, 8, 7, 6, {1: (2, 3)})
+MEMBERS = Membership({1: "a:1", 2: "b:2"}, {3: "c:3"}, (4, 5), {1: 7, 2: 8}, format=2)
+OLD_NEWS = wire1.Notification(m.Role.LEADING, 1, 2, 3, 4, 5, 6, True, False, False, MEMBERS)
+SIGHTING = Sighting(7, Start(1, 2), 3, 4)
+INTRODUCTION = Introduction(1, 7, Start(1, 2), 1, True, SIGHTING)
+SUMMARY = LogSummary(MEMBERS, 9, 8, 7, 6, {5: Opening(1, 2)}, {5: 3}, {1: (2, 3)})
+IDENTITY = Identity(node=1, directory=7, founders=MEMBERS, sightings={2: SIGHTING})
 MANIFEST = Manifest(
-    cluster=1, node=1, taken=0, synced=True, epoch=1, start=LEDGER, stateless=False, end=12, size=0
+    cluster=1, node=1, taken=0, synced=True, epoch=1, start=SUMMARY, stateless=False, end=12, size=0
 )
 
 
@@ -72,9 +81,11 @@ def fuzz(parse, sample, refusals, rounds=600):
 @pytest.mark.parametrize(
     "message",
     [
-        m.Notification(m.Role.LEADING, 1, 2, 3, 4, 5, 6, True, False, False, MEMBERS),
-        m.LeaderInfo(1, 2, 3, MEMBERS, True),
-        m.Snap(LEDGER, False),
+        OLD_NEWS,
+        wire1.upgrade(OLD_NEWS),
+        m.LeaderInfo(1, 2, 3, MEMBERS),
+        m.OpenSession(Opening(1, 2**62)),
+        m.Snap(SUMMARY, False),
         m.SnapChunk(b"chunk"),
         m.Ack(1 << 32),
         m.Change(1, m.Action.ADD_OBSERVER, 2, "d:4"),
@@ -84,11 +95,11 @@ def fuzz(parse, sample, refusals, rounds=600):
 )
 def test_messages(message):
     def parse(data):
-        decoded = m.decode(data)
-        assert m.decode(m.encode(decoded)) == decoded
+        decoded = decode(data)
+        assert decode(encode(decoded)) == decoded
 
-    assert m.decode(m.encode(message)) == message
-    fuzz(parse, m.encode(message), ProtocolError)
+    assert decode(encode(message)) == message
+    fuzz(parse, encode(message), ProtocolError)
 
 
 @pytest.mark.parametrize(
@@ -105,13 +116,13 @@ def test_commands(message, decoder):
 
 def test_a_membership_frame_is_recorded_whole_or_not_at_all():
     def parse(data):
-        ledger = LEDGER.copy()
+        summary = SUMMARY.copy()
         try:
-            ledger.record(Draft().extend([data]).seal(formats.MEMBERSHIP, 0, 0, 0))
+            summary.record(Draft().extend([data]).seal(formats.MEMBERSHIP, 0, 0, 0))
         except ProtocolError:
-            assert ledger == LEDGER
+            assert summary == SUMMARY
             raise
-        assert msgspec.msgpack.decode(encode(ledger), type=LogSummary) == ledger
+        assert msgspec.msgpack.decode(encode(summary), type=LogSummary) == summary
 
     fuzz(parse, encode(MEMBERS), ProtocolError)
 
@@ -124,10 +135,10 @@ def read_snapshot(directory):
 @pytest.mark.parametrize(
     ("read", "header"),
     [
-        (read_state, State(node=1, founders=MEMBERS, snapshot="snapshot-1-1", logged=9)),
-        (read_snapshot, SnapshotHeader(cluster=1, ledger=LEDGER, stateless=False)),
+        (read_state, State(identity=IDENTITY, lineage=7, snapshot="snapshot-1-1", logged=9)),
+        (read_snapshot, SnapshotHeader(cluster=1, summary=SUMMARY, stateless=False)),
         (
-            lambda directory: Segment.load(directory, 1).has_records(),
+            lambda directory: Segment.load(directory, 1, None).has_records(),
             {"format": 1, "number": 1, "base": 1 << 32, "salt": 2**62},
         ),
     ],
@@ -141,7 +152,7 @@ def test_file_headers(read, header):
 
 
 def test_a_snapshot_gives_all_its_bytes_or_an_error():
-    header = SnapshotHeader(cluster=1, ledger=LEDGER, stateless=False)
+    header = SnapshotHeader(cluster=1, summary=SUMMARY, stateless=False)
     whole = formats.blocks(encode(header), b"first, ", b"second", b"")
 
     def parse(data):
@@ -203,7 +214,10 @@ class Script(asyncio.Transport):
 
 
 async def test_a_stranger_fails_the_handshake_within_a_few_bytes_whatever_it_says():
-    hello, proof = Hello((1, 1), Purpose.PEER, 2, 3, bytes(16)), Proof(bytes(32))
+    hello, proof = Hello((1, 2), Purpose.PEER, 2, 3, bytes(16), INTRODUCTION), Proof(bytes(32))
+    speaker = SimpleNamespace(
+        id=1, token=1, oldest_wire=lambda: 1, introduce=lambda _: INTRODUCTION
+    )
     random, reasons = Random(0), set()
     for _ in range(1000):
         said = [encode(hello), encode(random.choice([proof, proof, hello, Refusal("\x1b[2J")]))]
@@ -213,7 +227,7 @@ async def test_a_stranger_fails_the_handshake_within_a_few_bytes_whatever_it_say
         script = Script((mutate(stream, random) if random.random() < 0.2 else stream) + bytes(5000))
         before = len(script.unread)
         with pytest.raises(ProtocolError) as refusal:
-            await Credentials("secret", None).answer(script.link)
+            await Credentials("secret", None).answer(script.link, speaker)
         assert before - len(script.unread) <= 3 * 512
         assert not any(b"Proof" in packet for packet in script.written)
         assert str(refusal.value).isprintable()

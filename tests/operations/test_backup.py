@@ -12,8 +12,8 @@ import zabfast
 from zabfast._admin import archive, messages
 from zabfast._admin.client import Client
 from zabfast._admin.meter import Meter
-from zabfast._admin.restore import EPOCH_LEAP, restore
-from zabfast._net.handshake import Credentials, Purpose
+from zabfast._admin.seed import EPOCH_LEAP, restore
+from zabfast._net.handshake import Credentials, command_hello
 
 PLAIN = Credentials(None, None)
 
@@ -33,11 +33,9 @@ async def back_up(address, file, sync=True):
     return await Client(address, PLAIN, 60).backup(file, sync, Meter())
 
 
-def restore_all(file, new, ids, token=None, voters=None):
-    for id in ids:
-        config = zabfast.Config(id, new.root / str(id), new.addresses(voters or ids))
-        token = restore(file, config, token, Meter())[1].cluster
-    return token
+def seed(file, new, voters, id=None):
+    id = id or voters[0]
+    restore(file, zabfast.Config(id, new.root / str(id), new.addresses(voters)), Meter())
 
 
 def restore_command(file, new, id, voters, *more, **options):
@@ -62,8 +60,6 @@ async def test_a_backup_under_load_restores_every_write_acknowledged_before_it(c
     voters = [4, 5, 6]
     token = (await restore_command(file, new, 4, voters, "--json")).json["cluster"]
     assert token != made["cluster"]
-    for id in (5, 6):
-        await restore_command(file, new, id, voters, "--cluster", token)
     await new.found(*voters)
     for id in voters:
         history = await new[id].entries()
@@ -88,7 +84,7 @@ async def test_the_old_members_mean_nothing_in_the_new_cluster(cluster, new, fil
     await cluster[1].node.remove(2)
     await cluster[1].propose("a 0")
     await back_up(cluster.at[1], file)
-    restore_all(file, new, [2])
+    seed(file, new, [2])
     await new.found(2)
     assert await new[2].entries() == ["a 0"]
     status = new[2].node.status()
@@ -100,7 +96,7 @@ async def test_the_old_members_mean_nothing_in_the_new_cluster(cluster, new, fil
 async def test_an_empty_cluster_restores(cluster, new, file):
     await cluster.found(1)
     await back_up(cluster.at[1], file)
-    restore_all(file, new, [1, 2, 3])
+    seed(file, new, [1, 2, 3])
     await new.found(1, 2, 3)
     assert await new[1].propose("a 0") >> 32 > EPOCH_LEAP
 
@@ -113,7 +109,7 @@ async def test_a_trimmed_plain_log_of_large_entries_restores(cluster, new, file)
         await node.trim(zxids[2], 60)
         await until(lambda: node.stats().snapshots_taken)
         await back_up(cluster.at[1], file)
-    restore_all(file, new, [1])
+    seed(file, new, [1])
     async with zabfast.Node(zabfast.Config(1, new.root / "1", new.addresses([1]))) as node:
         await node.sync(60)
         with pytest.raises(zabfast.Compacted):
@@ -146,47 +142,48 @@ async def test_a_lost_quorum_is_recovered_from_the_survivor(cluster, new, file, 
     check_history(await new[1].entries(), acknowledged)
 
 
-async def test_restoring_one_voter_again_loses_nothing_written_since(
-    cluster, new, file, monkeypatch
-):
+async def test_restoring_one_voter_again_loses_nothing_written_since(cluster, new, file):
     voters = [1, 2, 3]
     await cluster.found(1)
     await cluster[1].propose("a 0")
-    taken = (await back_up(cluster.at[1], file)).taken
-    token = restore_all(file, new, voters)
+    await back_up(cluster.at[1], file)
+    seed(file, new, voters)
     await new.found(*voters)
     await new[3].close()
-    first = await new[1].propose("a 1")  # on nodes 1 and 2 alone
+    await new[1].propose("a 1")  # on nodes 1 and 2 alone
     for id in (1, 2):
         await new[id].close()
 
     shutil.rmtree(new.root / "2")
-    with monkeypatch.context() as patch:
-        patch.setattr("time.time", lambda: taken + 86_400)
-        restore_all(file, new, [2], token, voters)
+    seed(file, new, voters, id=2)
     for id in (2, 3):
         await new.start(id, voters=voters)
     with pytest.raises(zabfast.OutcomeUnknown, match="no quorum"):
         await new[3].entries(0.5)
     await new.start(1, voters=voters)
-    assert await new[2].entries() == ["a 0", "a 1"]
-    assert await new[2].propose("a 2") >> 32 > (first >> 32) + 1400
+    assert await new[3].entries() == ["a 0", "a 1"]
+    assert "another cluster" in new[2].node.status().problem
 
 
-async def test_voters_restored_apart_do_not_form_a_cluster(cluster, new, file):
+async def test_a_later_restore_of_one_backup_has_later_epochs(cluster, new, file, monkeypatch):
+    await cluster.found(1)
+    taken = (await back_up(cluster.at[1], file)).taken
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: taken + 86_400)
+        seed(file, new, [1])
+    await new.found(1)
+    assert await new[1].propose("a 0") >> 32 > EPOCH_LEAP + 1400
+
+
+async def test_two_seeds_do_not_form_a_cluster(cluster, new, file):
     await cluster.found(1)
     await cluster[1].propose("a 0")
     await back_up(cluster.at[1], file)
     for id in (1, 2):
-        token = restore_all(file, new, [id], voters=[1, 2])
+        seed(file, new, [1, 2], id)
         await new.start(id, voters=[1, 2])
     await until(lambda: "another cluster" in new[1].node.status().problem)
-
-    await cluster[1].propose("a 1")
-    await back_up(cluster.at[1], later := file.with_name("later"))
-    for source, voters in [(later, [1, 2]), (file, [1, 2, 3])]:
-        with pytest.raises(zabfast.ConfigError, match="not restored from this backup"):
-            restore_all(source, new, [1], token, voters)
+    assert new[1].node.status().leader is None
 
 
 async def test_nothing_is_overwritten(cluster, file):
@@ -198,7 +195,7 @@ async def test_nothing_is_overwritten(cluster, file):
     assert "in use" in (await restore_command(file, cluster, 1, [1], exits=1)).err
     await cluster[1].close()
     before = fingerprint(cluster.root / "1")
-    assert "never overwrites" in (await restore_command(file, cluster, 1, [1], exits=1)).err
+    assert "never overwritten" in (await restore_command(file, cluster, 1, [1], exits=1)).err
     assert fingerprint(cluster.root / "1") == before
 
 
@@ -234,7 +231,7 @@ async def test_a_backup_from_a_later_release_is_refused(cluster, new, file, monk
     await back_up(cluster.at[1], file)
     monkeypatch.setattr("zabfast._storage.blocks.FORMAT", 0)
     with pytest.raises(zabfast.ConfigError, match="upgrade zabfast"):
-        restore_all(file, new, [1])
+        seed(file, new, [1])
 
 
 async def test_a_stalled_backup_holds_little_and_is_told_when_overtaken(cluster):
@@ -242,18 +239,18 @@ async def test_a_stalled_backup_holds_little_and_is_told_when_overtaken(cluster)
     async with zabfast.Node(config) as node:
         for _ in range(96):
             last = await node.propose(bytes(1 << 18), 60)
-        link, _ = await PLAIN.dial(cluster.at[1], Purpose.ADMIN)
+        link, _ = await PLAIN.dial(cluster.at[1], command_hello())
         link.write(messages.encode(messages.Backup(True, 60)))
         await link.receive()
         await node.trim(last, 60)
-        await until(lambda: node._replica.store.snapshot_zxid >= last)
-        (held,) = node._replica.mesh._admins
+        await until(lambda: node._replica._store.snapshot_zxid >= last)
+        (held,) = node._replica._links._mesh._admins
         assert held.transport.get_write_buffer_size() < 2 << 20
 
         while not isinstance(packet := await link.receive(), bytes):
             pass
         assert "compacted its log" in messages.decode(packet, messages.REPLIES).reason
-        assert not node._replica.store.pins
+        assert not node._replica._store.keepers
         link.close("done")
 
 
@@ -262,7 +259,7 @@ async def test_an_interrupted_backup_leaves_no_file(cluster, tmp_path, how):
     await cluster.start(1, voters=[1, 2, 3])  # with no quorum, the backup waits
     (shelf := tmp_path / "shelf").mkdir()
     process = await launch("backup", cluster.at[1], shelf / "b", "--timeout", 60)
-    await until(lambda: cluster[1].node._replica.mesh._admins)
+    await until(lambda: cluster[1].node._replica._links._mesh._admins)
     if how:
         process.send_signal(how)
     else:

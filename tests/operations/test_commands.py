@@ -97,28 +97,29 @@ async def stopped(cluster):
 async def test_verify_and_dump_change_nothing(stopped):
     before = fingerprint(stopped)
     assert "is sound: node 1" in (await command("verify", stopped)).out
-    assert (await command("verify", stopped, "--json")).json["logged"] == 1 << 32 | 3
+    assert (await command("verify", stopped, "--json")).json["logged"] == 1 << 32 | 4
 
     lines = (await command("dump", stopped)).out.splitlines()
     assert [line.split()[::2][:2] for line in lines] == [
-        ["1:1", "data"],
-        ["1:2", "members"],
-        ["1:3", "data"],
+        ["1:1", "session"],
+        ["1:2", "data"],
+        ["1:3", "members"],
+        ["1:4", "data"],
     ]
-    assert lines[0].endswith(repr(HOSTILE.encode()))
-    last = (await command("dump", stopped, "--after", "1:2", "--json")).json
-    assert (last["zxid"], base64.b64decode(last["data"])) == (1 << 32 | 3, b"last")
+    assert lines[1].endswith(repr(HOSTILE.encode()))
+    last = (await command("dump", stopped, "--after", "1:3", "--json")).json
+    assert (last["zxid"], base64.b64decode(last["data"])) == (1 << 32 | 4, b"last")
     assert fingerprint(stopped) == before
 
 
 async def test_damage_is_named_and_left_as_it_is(stopped, tmp_path):
-    (log,) = stopped.glob("log-*")
+    log = max(stopped.glob("log-*"))
     log.write_bytes(log.read_bytes().replace(b"last", b"lost"))
     before = fingerprint(stopped)
     for args in [("verify", stopped), ("backup", stopped, tmp_path / "b"), ("dump", stopped)]:
         outcome = await command(*args, exits=1)
         assert f"{log} is damaged at offset" in outcome.err
-    assert len(outcome.out.splitlines()) == 2
+    assert len(outcome.out.splitlines()) == 3
     assert fingerprint(stopped) == before
 
 

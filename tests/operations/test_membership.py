@@ -121,7 +121,7 @@ async def test_unsafe_changes_are_refused_with_the_reason(cluster):
         ((Action.REMOVE, 2), "would leave no quorum"),
         ((Action.PROMOTE, 4), "is it running"),
         ((Action.PROMOTE, 9), "not a member"),
-        ((Action.ADD_OBSERVER, 5, at[5]), "never used again"),
+        ((Action.PROMOTE, 5), "not a member"),
         ((Action.ADD_OBSERVER, 6, "0.0.0.0:7001"), "cannot reach a newcomer"),
         ((Action.TRANSFER, 4), "not a voter"),
     ]:

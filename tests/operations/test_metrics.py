@@ -34,13 +34,13 @@ async def test_the_figures_follow_the_node(cluster):
         "zabfast_role leading": 1,
         "zabfast_role following": 0,
         "zabfast_position_epoch applied": zxids[-1] >> 32,
-        "zabfast_position_counter committed": 100,
+        "zabfast_position_counter committed": 101,
         "zabfast_peer_lag_entries 2": 0,
         "zabfast_batch_entries_bucket 64.0": 0,
         "zabfast_batch_entries_bucket 128.0": 1,
         "zabfast_batch_entries_sum": 100,
         "zabfast_commit_seconds_count": 1,
-        "zabfast_fsync_seconds_count": 1,
+        "zabfast_fsync_seconds_count": 2,  # the first was of the entry that opened its session
         "zabfast_elections_total": node.stats().elections,
     }
     assert {name: seen[name] for name in expected} == expected
@@ -70,4 +70,4 @@ async def test_a_scrape_from_another_thread_reads_the_node_on_its_loop(cluster):
 def test_a_blocking_node_needs_no_loop(tmp_path):
     with zabfast.BlockingNode(zabfast.Config(1, tmp_path, {1: "127.0.0.1:0"})) as node:
         node.propose(b"a")
-        assert scrape(registry_for(node))["zabfast_position_counter applied"] == 1
+        assert scrape(registry_for(node))["zabfast_position_counter applied"] == 2

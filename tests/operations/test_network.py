@@ -2,6 +2,7 @@ import asyncio
 import dataclasses
 import socket
 
+import msgspec
 import pytest
 import uvloop
 from support.operations import Authority, client, command, local_cluster
@@ -13,7 +14,7 @@ from zabfast._admin.client import Client
 from zabfast._admin.meter import Meter
 from zabfast._native.wire.inbox import pack
 from zabfast._net import handshake
-from zabfast._net.handshake import Credentials, Purpose
+from zabfast._net.handshake import Credentials, command_hello
 from zabfast._net.link import Link
 from zabfast._protocol.messages import Action
 
@@ -102,7 +103,7 @@ async def test_a_request_without_a_handshake_is_not_served(cluster):
 
 async def test_an_unknown_request_costs_only_its_link(cluster):
     await cluster.found(1)
-    link, _ = await Credentials(None, None).dial(cluster.at[1], Purpose.ADMIN)
+    link, _ = await Credentials(None, None).dial(cluster.at[1], command_hello())
     link.write(pack(b"\x81\xa4type\xa5Later"))
     assert "later release" in messages.decode(await link.receive(), messages.REPLIES).reason
     link.close("done")
@@ -160,18 +161,19 @@ async def test_a_host_name_is_resolved_again_on_reconnecting(cluster, monkeypatc
 
 async def test_a_later_release_falls_back_to_the_highest_common_version(cluster, monkeypatch):
     await cluster.found(1, process=True)
-    oldest, newest = handshake.WIRE_VERSIONS
-    monkeypatch.setattr(handshake, "WIRE_VERSIONS", (oldest, newest + 1))
-    link, greeting = await Credentials(None, None).dial(cluster.at[1], Purpose.ADMIN)
+    newest = handshake.FORMAT
+    monkeypatch.setattr(handshake, "FORMAT", newest + 1)
+    link, _ = await Credentials(None, None).dial(cluster.at[1], command_hello())
     link.close("done")
-    assert greeting.version == newest
+    assert link.version == newest
     await client(cluster, 1).change(Action.ADD_OBSERVER, 2, cluster.at[2])
     await (await cluster.start(2, voters=[1])).propose("a 0")
     assert await cluster[1].entries() == ["a 0"]
 
-    monkeypatch.setattr(handshake, "WIRE_VERSIONS", (newest + 1, newest + 1))
-    with pytest.raises(zabfast.ProtocolError, match="upgrade the older side"):
-        await Credentials(None, None).dial(cluster.at[1], Purpose.ADMIN)
+    for only in (newest + 1, newest - 1):  # the older is barred, as the cluster has pins
+        hello = msgspec.structs.replace(command_hello(), versions=(only, only))
+        with pytest.raises(zabfast.ProtocolError, match="upgrade the older side"):
+            await Credentials(None, None).dial(cluster.at[1], hello)
 
 
 async def test_a_certificate_must_name_the_host_that_is_dialled(cluster, tmp_path):

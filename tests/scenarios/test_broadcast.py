@@ -1,14 +1,16 @@
 """Schedules around an established leader: counters, reads, forwarding and slow parts."""
 
 import asyncio
+import math
 
 import numpy as np
 import pytest
-from support.schedules import crash, scenario
+from support.schedules import crash, cut, record_messages, scenario, start, undisturbed
 
 from zabfast import OutcomeUnknown, ResultLost, Role
 from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol.follower import Follower
+from zabfast._protocol.messages import Snap
 from zabfast.testing import Cluster
 
 
@@ -16,6 +18,7 @@ from zabfast.testing import Cluster
 def test_the_counter_runs_out_into_a_new_epoch_with_no_carry(origin):
     async def play(c):
         await c[1].transfer_leadership(1)
+        await c[2].propose(b"")  # so that its session is open
         last = (await c[1].propose_many([b""]))[-1]
         while left := 0xFFFFFFFD - counter_of(last):
             last = (await c[1].propose_many(np.empty((min(left, 1 << 24), 0))))[-1]
@@ -46,7 +49,7 @@ async def test_forwarded_writes_apply_once_each_and_in_order_across_a_failover(c
     c.block(1, 2)
     before = c[3].status().logged
     calls = [c.write(2)]
-    await c.until(lambda: c.replica(3).store.durable > before)
+    await c.until(lambda: c.store(3).durable > before)
     c.block(2, 1)
     for _ in "bc":
         calls.append(c.write(2))
@@ -54,7 +57,7 @@ async def test_forwarded_writes_apply_once_each_and_in_order_across_a_failover(c
     crash(c, 1)
     calls.append(c.write(2))
     await asyncio.gather(*calls)
-    assert c.applied_entries()[1:] == [write.entries[0] for write in c.writes[1:]]
+    assert c.applied_entries() == [write.entries[0] for write in c.writes]
 
 
 @scenario
@@ -62,27 +65,27 @@ async def test_a_follower_refuses_a_gap(c):
     on_frame, lost = Follower.on_frame, []
 
     def lose_one(me, sender, frame):
-        if me.peer.id == 2 and not lost:
+        if me is c.role(2) and not lost:
             lost.append(frame)
         else:
             on_frame(me, sender, frame)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Follower, "on_frame", lose_one)
-        link = c.replica(2).mesh.links[1]
+        link = c.links(2)[1]
         await c.write(1)
         await c.write(1)
         await c.until(lambda: link.closed)
     assert "does not follow" in link.closed
     await c[2].sync()
-    assert c[2].machine.count == 3
+    assert c[2].machine.count == 5
 
 
 @scenario(snapshot_bytes=1024)
 async def test_a_write_that_a_snapshot_swallows_says_so(c):
     c.block(1, 3)
     swallowed = c.write(3)
-    await c.until(lambda: 3 not in c.replica(1).peer.heard)
+    await c.until(lambda: 3 not in c.context(1).heard)
     for _ in range(30):
         await c.write(1, size=300)
     c.network.reset(3)
@@ -100,6 +103,58 @@ async def test_a_leader_whose_disk_stalls_steps_down(c):
     assert await c.leader() != 1
 
 
+@scenario(voters=5)
+async def test_a_leader_whose_quorum_cannot_commit_steps_down(c):
+    c.disk(2).stalled_until = c.now + 1000
+    cut(c, 1, 4, 5)
+    await c.write(3, timeout=10)
+    assert c.reached["stalled leader"] == 1
+    c.disk(2).stalled_until = 0
+
+
+@scenario(voters=5)
+async def test_a_majority_that_is_linked_only_through_a_lagging_hub_says_why_it_waits(c):
+    """Writes need a majority that is fully linked. Short of that, nothing is lost."""
+    crash(c, 2)
+    written = await c.write(1)
+    await asyncio.sleep(0.1)
+    cut(c, 3, 4, 5)
+    cut(c, 4, 5)
+    crash(c, 1)
+    await c.start(2)
+    await asyncio.sleep(5)
+    assert c[3].status().problem.startswith("no quorum: 2 of 5 voters reachable")
+    c.network.set_blocked(c.network.blocked - {(3, 4), (4, 3)})
+    assert await c[2].sync() == written
+
+
+@pytest.mark.parametrize("snapshot_bytes", [1024, 1 << 20], ids=["SNAP", "DIFF"])
+def test_a_disk_that_is_slow_to_read_holds_up_only_its_readers(snapshot_bytes):
+    @scenario(snapshot_bytes=snapshot_bytes, seeds=1)
+    async def play(c):
+        crash(c, 3)
+        for _ in range(20):
+            await c.write(1, size=300)
+        crash(c, 1, 2)
+        await start(c, 1, 2)
+        await c.write(1)
+        stalled = [c.process(id).workers[2] for id in (1, 2)]  # which read
+        resumers = [worker.on_submit for worker in stalled]
+        for worker in stalled:
+            worker.on_submit = None
+        with undisturbed(c, 1, 2):
+            caught_up = (await c.start(3)).sync(math.inf)
+            await asyncio.sleep(5)
+            await c.write(2)
+        assert not caught_up.done()
+        for worker, resume in zip(stalled, resumers, strict=True):
+            worker.on_submit = resume
+            resume()
+        await caught_up
+
+    play()
+
+
 @scenario(observers=2)
 async def test_observers_never_count_and_see_only_what_is_committed(c):
     c.disk(2).stalled_until = c.disk(3).stalled_until = c.now + 2
@@ -113,24 +168,26 @@ async def test_observers_never_count_and_see_only_what_is_committed(c):
 
 @scenario(snapshot_bytes=1024)
 async def test_a_received_snapshot_beats_a_local_one_that_is_under_way(c):
-    stalled = c.replica(3).store._bulk
+    stalled = c.process(3).workers[1]  # which writes snapshots
     resume, stalled.on_submit = stalled.on_submit, None
-    while not c.replica(3).applier.snapshotter._writer:
+    while stalled.idle:
         await c.write(1, size=300)
     c.partition([3])
-    await c.until(lambda: 3 not in c.replica(1).peer.heard)
+    await c.until(lambda: 3 not in c.context(1).heard)
     for _ in range(30):
         await c.write(1, size=300)
+    sent = record_messages(c)
     c.network.reset(3)
     c.heal()
-    await c.until(lambda: getattr(c.replica(3).peer.conduct, "_snapshot", None))
+    await c.until(lambda: any(isinstance(each, Snap) for *_, each in sent))
+    await asyncio.sleep(0.05)
     stalled.on_submit = resume
     resume()
     await c[3].sync()
     await asyncio.sleep(0.1)
     assert c.reached["SNAP"] == 1
     snapshots = [name for name in c.disk(3).entries if name.startswith("snapshot")]
-    assert snapshots == [c.replica(3).store.state.snapshot]
+    assert [name.split("-")[1] for name in snapshots] == [f"{c.store(3).snapshot_zxid:016x}"]
 
 
 @scenario(voters=5, seeds=10)

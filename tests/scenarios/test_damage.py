@@ -1,16 +1,16 @@
 """What a node makes of rot, given what it had time to write down before it died."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
-from support.schedules import crash, scenario
+from support.schedules import crash, scenario, start, stays_leaderless
 
-from zabfast import Config, DataDamaged
-from zabfast.testing._process import address_of
+from zabfast import ConfigError, DataDamaged, Stopped
 
 
 def rot_last_write(c, id):
-    c.lost_disks.add(id)
+    c.rotten.add(id)
     entry = c.writes[-1].entries[0]
     [inode] = [each for each in c.disk(id).entries.values() if entry in each.durable]
     offset = inode.durable.index(entry)
@@ -40,22 +40,68 @@ async def test_a_founder_recovers_from_peers_that_its_config_never_listed(c):
     await asyncio.sleep(1)
     crash(c, 1)
     rot_last_write(c, 1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(c, "_config", lambda id: Config(1, "node-1", {1: address_of(1)}))
-        await c.start(1)
+    c.lists[1] = [1]
+    await c.start(1)
     await c[1].sync()
-    assert c[1].machine.count == 1
+    assert c[1].machine.count == len(c.writes)
 
 
 @scenario(voters=2)
 async def test_the_last_voter_refuses_whatever_its_config_lists(c):
-    outdated = c[1].config
+    c.lists[1] = [1, 2]
     await c[1].remove(2)
     await asyncio.sleep(1)
     crash(c, 1)
     mend = rot_last_write(c, 1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(c, "_config", lambda id: outdated)
-        with pytest.raises(DataDamaged, match="No other voter"):
-            await c.start(1)
+    with pytest.raises(DataDamaged, match="No other voter"):
+        await c.start(1)
     mend()
+
+
+@scenario
+async def test_two_voters_with_rot_in_different_entries_do_not_elect_the_one_that_lags(c):
+    crash(c, 3)
+    written = await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 1, 2)
+    sound = c.copy_disk(1)
+    for id, write in ((1, c.writes[0]), (2, c.writes[1])):
+        [inode] = [each for each in c.disk(id).entries.values() if write.entries[0] in each.durable]
+        c.rot(id, inode, inode.durable.index(write.entries[0]))
+    await start(c, 1, 2, 3)
+    assert await stays_leaderless(c)
+    assert "zabfast recover" in c[3].status().problem
+    c.put_disk(1, sound)
+    await c.start(1)
+    assert await c[3].sync() >= written
+
+
+@pytest.mark.parametrize("step", range(14))
+@scenario(seeds=1)
+async def test_a_power_cut_while_damage_is_set_aside_deletes_nothing(c, step):
+    await asyncio.sleep(1)
+    crash(c, 2)
+    rot_last_write(c, 2)
+    old, files = (
+        c.identity(2).directory,
+        [e.durable for n, e in c.disk(2).entries.items() if "log" in n],
+    )
+    c.disk(2).set_trap(step, lambda: c.cut_power(2))
+    with suppress(ConfigError, Stopped):
+        await c.start(2)
+    c.disk(2).set_trap(0, None)
+    c.cut_power(2)
+    await c.settle()
+    assert c.identity(2).directory != old
+    kept = [each.durable for name, each in c.disk(2).entries.items() if name.startswith("damaged-")]
+    assert sorted(kept) == sorted(files)
+
+
+@scenario
+async def test_a_segment_of_another_node_is_not_taken_for_ones_own(c):
+    crash(c, 2)
+    newest = max(name for name in c.disk(2).entries if name.startswith("log"))
+    c.disk(2).change_entries({newest: c.copy_disk(3).entries[newest]})
+    c.rotten.add(2)
+    await c.start(2)
+    assert c.reached["damage"] == 1

@@ -7,7 +7,7 @@ from support.schedules import scenario
 
 async def drop_young_links(c, seconds):
     """For a while, node 1 drops each link soon after its handshake. Gives how many it dropped."""
-    links, dropped, end = c.replica(1).mesh.links, 0, c.now + seconds
+    links, dropped, end = c.links(1), 0, c.now + seconds
     while c.now < end:
         await asyncio.sleep(0.05)
         if 2 in links:
@@ -27,7 +27,7 @@ async def test_links_that_keep_dying_young_are_dialled_ever_less_often(c):
 async def test_a_link_that_has_lived_is_dialled_again_at_once(c):
     await drop_young_links(c, 5)
     await asyncio.sleep(2)
-    links = c.replica(1).mesh.links
+    links = c.links(1)
     links[2].close("a protocol error")
     await asyncio.sleep(0.05)
     assert 2 in links

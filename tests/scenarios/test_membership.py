@@ -1,9 +1,12 @@
 """Changes of members and of leader, among nodes that lag, die or want different things."""
 
 import asyncio
+from itertools import permutations
+from unittest.mock import patch
 
 import pytest
-from support.schedules import crash, grow, scenario, stays_leaderless
+from support.checked import Digest
+from support.schedules import crash, grow, scenario, start, stays_leaderless
 
 from zabfast import NotCommitted, Role, Stopped
 
@@ -51,12 +54,13 @@ async def test_two_nodes_that_remove_themselves_do_not_pass_the_lead_to_and_fro(
 async def test_a_removed_node_that_returns_stops_and_disturbs_nobody(c):
     crash(c, 3)
     await c[1].remove(3)
-    epoch, config = c[1].status().epoch, c[3].config
-    c._config = lambda id: config
+    epoch, c.lists[3] = c[1].status().epoch, [1, 2, 3]
     node = await c.start(3)
     with pytest.raises(Stopped, match="removed from the cluster"):
         await node.wait_stopped()
     assert c[1].status().epoch == epoch
+    with pytest.raises(Stopped, match="zabfast members add"):
+        await c.start(3)
 
 
 @scenario(observers=1)
@@ -64,7 +68,7 @@ async def test_a_refused_change_says_why_and_changes_nothing(c):
     await c[1].add_observer(5, "node-5:1")
     await c[1].remove(5)
     crash(c, 3, 4)
-    await c.until(lambda: c.replica(1).peer.heard.keys() == {2})
+    await c.until(lambda: c.context(1).heard.keys() == {2})
     before = c[1].status().logged
     for change, arguments, reason in (
         (c[2].remove, (2,), "would leave no quorum: 1 of 2"),
@@ -72,7 +76,7 @@ async def test_a_refused_change_says_why_and_changes_nothing(c):
         (c[2].promote, (4,), "not in step"),
         (c[2].transfer_leadership, (3,), "not in step"),
         (c[2].transfer_leadership, (4,), "not a voter"),
-        (c[2].add_observer, (5, "node-5:1"), "never used again"),
+        (c[2].promote, (5,), "not a member"),
         (c[2].add_observer, (6, "node-1:1"), "another member has the address"),
         (c[2].add_observer, (4, "node-6:1"), "already a member"),
     ):
@@ -83,7 +87,7 @@ async def test_a_refused_change_says_why_and_changes_nothing(c):
 
 @scenario(observers=1)
 async def test_a_voter_that_lags_behind_its_own_promotion_helps_to_elect(c):
-    await c.until(lambda: c.replica(1).peer.conduct.counts(4))
+    await c.until(lambda: c[4].status().leader == 1)
     c.block(1, 4)
     await c[1].promote(4)
     committed = await c.write(1)
@@ -108,7 +112,7 @@ async def test_a_voter_that_missed_two_changes_makes_no_quorum_of_the_old_voters
 
 @scenario(observers=1)
 async def test_a_promotion_that_only_two_nodes_logged_is_rolled_back(c):
-    await c.until(lambda: c.replica(1).peer.conduct.counts(4))
+    await c.until(lambda: c[4].status().leader == 1)
     c.partition([1, 4])
     promotion = asyncio.create_task(c[1].promote(4))
     await c.until(lambda: 4 in c[4].status().voters)
@@ -127,3 +131,72 @@ async def test_a_dead_voter_is_replaced_and_the_newcomer_counts(c):
     await c.write(4)
     crash(c, 4)
     assert await stays_leaderless(c)
+
+
+@pytest.mark.parametrize("order", permutations((1, 2, 3)))
+@scenario(voters=1, seeds=1)
+async def test_one_voter_grows_to_three_by_its_list_in_any_order(c, order):
+    crash(c, 1)
+    for id in order:
+        c.lists[id] = [1, 2, 3]
+        await c.start(id)
+        await asyncio.sleep(2)
+    assert all(c[id].status().votes and c[id].machine.count == 1 for id in order)
+    assert [c[id].status().problem for id in order] == [None] * 3
+    crash(c, 1)
+    await c.write(2)
+
+
+@pytest.mark.parametrize("order", [(4, 5, 1, 2, 3), (1, 2, 3, 4, 5), (3, 5, 2, 4, 1)])
+@scenario(seeds=1)
+async def test_three_voters_grow_to_five_by_their_list(c, order):
+    for id in order:
+        c.lists[id] = [1, 2, 3, 4, 5]
+        c.kill(id)
+        await c.start(id)
+        await asyncio.sleep(1)
+        await c.write(id if id < 4 else 1)
+    assert all(c[id].status().votes for id in order)
+    crash(c, 1, 2)
+    await c.write(5)
+
+
+@scenario
+async def test_a_removed_id_returns_only_when_it_is_added_and_replays_its_own_removal(c):
+    await c[1].remove(3)
+    await c.write(1)
+    c.wipe(3)
+    c.lists[3] = [1, 2, 3]
+    await c.start(3)
+    await asyncio.sleep(3)
+    assert "returns only by `zabfast members add`" in c[3].status().problem
+    await c[1].add_observer(3, "node-3:1")
+    await c[1].promote(3)
+    crash(c, 1)
+    await c.write(3)
+
+
+@scenario
+async def test_a_config_that_differs_from_the_membership_is_a_problem(c):
+    await grow(c, 4)
+    assert "lists voters [1, 2, 3] and observers [], but" in c[2].status().problem
+    crash(c, 2)
+    await start(c, 2)
+    await c[2].sync()
+    assert c[2].status().problem is None
+
+
+@scenario(observers=1)
+async def test_a_version_is_activated_once_every_member_can_run_it(c):
+    with patch.object(Digest, "machine_version", 2):
+        for id in (1, 2, 3, 4):
+            assert c[1].status().version == 0
+            crash(c, id)
+            await c.start(id)
+            await c.write(id)
+        await c.settle()
+        assert [c[id].machine.active_version for id in c.members] == [2] * 4
+    crash(c, 4)
+    with pytest.raises(Stopped, match="runs version 2 of Digest, and this code has version 0"):
+        await c.start(4)
+    c.patches.enter_context(patch.object(Digest, "machine_version", 2))

@@ -15,9 +15,8 @@ from support.schedules import (
 )
 
 from zabfast import Stopped
+from zabfast._driver.links import PeerLinks
 from zabfast._protocol import messages as m
-from zabfast._protocol.follower import Follower
-from zabfast._protocol.leader import Leader
 
 
 @scenario
@@ -47,10 +46,10 @@ async def test_truncation_is_exact_and_is_followed_by_the_diff(c):
 async def become_candidate(c):
     """Node 1 stands, backed only by a puppet for node 2, and has sent it LEADERINFO."""
     crash(c, 2, 3)
-    await c.until(lambda: c.replica(1).peer.notification().drained)
+    await c.until(lambda: c.context(1).notification().drained)
     await asyncio.sleep(0.1)
     sent, voter = record_messages(c), Puppet(c, 2, to=1)
-    before = c.replica(1).peer.notification()
+    before = c.context(1).notification()
     voter.vote_for_it(logged=before.logged - 1)
     voter.say(m.FollowerInfo(7, before.accepted_epoch))
     await c.until(lambda: any(isinstance(each, m.LeaderInfo) for *_, each in sent))
@@ -70,9 +69,9 @@ async def test_a_promise_already_given_to_a_rival_makes_no_quorum(c, fresh):
 @scenario
 async def test_a_candidate_elected_on_stale_votes_abdicates(c):
     voter, before, sent = await become_candidate(c)
-    candidacy = c.replica(1).peer.conduct
+    candidacy = c.role(1)
     voter.say(m.AckEpoch(True, before.current_epoch, before.logged + 1))
-    assert c.replica(1).peer.conduct is not candidacy
+    assert c.role(1) is not candidacy
     assert not any(isinstance(each, m.Trunc | m.Diff) for *_, each in sent)
     voter.leave()
 
@@ -115,11 +114,12 @@ async def test_acks_do_not_count_before_ack_newleader(c):
     crash(c, 3)
     c.disk(2).stalled_until = c.now + 5
     write = c.write(1)
+    sent = record_messages(c)
     with dropping(m.AckNewLeader):
         await c.start(3)
-        await c.until(lambda: c.replica(3).store.durable == c[1].status().logged)
+        await c.until(lambda: c.store(3).durable == c[1].status().logged)
         await asyncio.sleep(0.5)
-        assert c.replica(1).peer.conduct.learners[3].acked == c[1].status().logged
+        assert (3, 1, m.Ack(c[1].status().logged)) in sent
         assert not write.done()
     c.network.reset(3)
     await write
@@ -129,12 +129,12 @@ async def test_acks_do_not_count_before_ack_newleader(c):
 @scenario
 async def test_an_entry_that_commits_around_newleader_is_applied_once(c):
     crash(c, 3)
-    c.before(Follower, "_match", lambda *_: c.write(1))
-    c.before(Follower, "_accept_leader", lambda *_: c.write(1))
+    c.before(PeerLinks, "send", lambda _, __, sent: isinstance(sent, m.Diff) and c.write(1))
+    c.on("NEWLEADER", lambda *_: c.write(1))
     await c.start(3)
     await c[3].sync()
     await c.settle()
-    assert c[3].machine.count == len(c.writes) >= 3
+    assert c[3].machine.count == len(c.writes) >= 5
 
 
 @scenario
@@ -172,7 +172,7 @@ async def test_a_snapshot_is_installed_wholly_or_not_at_all(c, step, cut):
     for _ in range(20):
         await c.write(1, size=300)
     await asyncio.sleep(0.1)
-    snapshot = c.replica(1).store.snapshot_zxid
+    snapshot = c.store(1).snapshot_zxid
     await c.start(3)
     c.write(1)
     c.disk(3).set_trap(step, lambda: c.network.reset(3) if cut == "link" else c.cut_power(3))
@@ -195,7 +195,7 @@ async def test_a_node_that_caught_up_leaves_no_hole_when_it_leads(c):
     await c.start(3)
     await c[3].sync()
     assert await c.leader() == 2
-    assert c[3].machine.count == len(c.applied_entries()) == 7
+    assert c[3].machine.count == len(c.applied_entries()) == 9
 
 
 @scenario
@@ -208,9 +208,10 @@ async def test_a_wiped_node_cannot_help_to_elect(c):
     await c.start(3)
     assert await stays_leaderless(c)
     assert "disk is new" in c[3].status().problem
-    assert "needs every voter" in c[2].status().problem
+    assert "zabfast recover" in c[2].status().problem
     await c.start(1)
-    assert await c[2].sync() == committed
+    assert await c[2].sync() >= committed
+    assert c[2].machine.count == len(c.writes)
 
 
 @scenario(leader=None)
@@ -238,7 +239,7 @@ async def test_a_node_whose_sync_fails_stops_and_rejoins_without_a_hole(c):
         await c[1].wait_stopped()
     await c.write(2)
     await c.settle()
-    assert c[1].machine.count == len(c.applied_entries()) == 3
+    assert c[1].machine.count == len(c.applied_entries()) == 5
 
 
 @scenario(leader=3)
@@ -257,7 +258,7 @@ async def test_a_higher_promise_moves_the_cluster_to_a_higher_epoch(c):
     c.partition([3])
     await c.until(lambda: c[3].status().leader is None)
     promised = c[1].status().epoch + 5
-    c.replica(3).store.save(accepted_epoch=promised)
+    c.context(3).history.promise(promised)
     c.heal()
     await c[3].sync()
     assert c[3].status().epoch > promised
@@ -276,7 +277,7 @@ async def test_a_node_that_can_send_but_not_receive_blocks_no_election(c):
 async def test_a_leader_that_dies_in_mid_change_leaves_one_membership(c):
     await c[1].add_observer(4, await c.add(4))
     await c[4].sync()
-    c.before(Leader, "_recount", lambda me: me.peer.id == 1 and c.cut_power(1))
+    c.on("membership change", lambda id, _: id == 1 and c.network.loop.call_soon(c.cut_power, 1))
     await c[2].promote(4)
     assert sorted(c[2].status().voters) == [1, 2, 3, 4]
 
@@ -284,7 +285,7 @@ async def test_a_leader_that_dies_in_mid_change_leaves_one_membership(c):
 @scenario
 async def test_disks_that_are_slower_than_the_timeout_allows_still_elect(c):
     for id in (2, 3):
-        c.process(id)._disk_delay = lambda: 0.7
+        c.process(id).disk_delay = lambda: 0.7
     crash(c, 1)
     await c.write(2, timeout=30)
 

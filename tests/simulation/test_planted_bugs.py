@@ -5,90 +5,159 @@ import sys
 import textwrap
 
 import pytest
-from support.simulation import simulate
+from support.nemesis.run import simulate
 
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.barriers import Barriers
-from zabfast._protocol.candidate import Candidate
+from zabfast._driver.links import PeerLinks
+from zabfast._driver.session import OwnSession
+from zabfast._protocol import electorate, seats
+from zabfast._protocol.admission import Admission
+from zabfast._protocol.broadcast import Broadcast
 from zabfast._protocol.follower import Follower
+from zabfast._protocol.history import History
 from zabfast._protocol.leader import Leader
-from zabfast._protocol.learner import Learner
-from zabfast._protocol.mandate import Mandate
+from zabfast._protocol.learner_handler import LearnerHandler
 from zabfast._protocol.messages import Notification
+from zabfast._protocol.reconfig import Reconfigurer
+from zabfast._protocol.witness import Witness
+from zabfast._storage import recovery
+from zabfast._storage.reader import Reader
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotWriter
+from zabfast._summary import LogSummary
 
-# Each edit is (class, method, correct code, wrong code).
+# Each edit is (class or module, function, correct code, wrong code).
 BUGS = {
     "ack before fsync": [
         (
             Follower,
             "on_frame",
-            "self.store.append(frame)",
-            "self.store.append(frame); self._send(m.Ack(frame.last))",
+            "self._history.append(frame)",
+            "self._history.append(frame); self._send(m.Ack(frame.last))",
         )
     ],
     "commit without a quorum": [
-        (Leader, "_commit", "min(reached, self._durable)", "self._durable")
+        (Broadcast, "_commit", "min(reached, self._durable)", "self._durable")
     ],
     "a quorum of half": [
-        (Mandate, "is_met", ">= majority(len(voters))", ">= (len(voters) + 1) // 2")
+        (
+            electorate,
+            "is_majority",
+            "majority(len(membership.voters))",
+            "len(membership.voters) / 2",
+        )
     ],
     "currentEpoch saved before the history": [
         (
             Follower,
-            "_adopt_cluster",
-            "self.store.adopt_cluster(info.cluster, info.founders)",
-            "self.store.adopt_cluster(info.cluster, info.founders);"
-            " self.store.save(current_epoch=info.epoch)",
+            "_promise",
+            "self._history.promise(info.epoch)",
+            "self._history.promise(info.epoch); self._history.finish_sync(info.epoch)",
         )
     ],
     "no TRUNC": [
-        (Learner, "synchronise", "self._store.floor(logged)", "logged"),
+        (LearnerHandler, "_meet_at", "UP, shared", "UP, (shared := self.promise.logged)"),
         (Follower, "on_frame", "not frame.continues(last)", "False"),
     ],
     "no deduplication": [
-        (Leader, "_propose_once", "frame.sequence == last + 1", "frame.sequence <= last + 1")
+        (Broadcast, "propose_once", "frame.sequence == last + 1", "frame.sequence <= last + 1")
     ],
     "no resend to a new leader": [(Backlog, "connect", "submit(sent.frame)", "pass")],
     "a barrier without its quorum round": [
-        (Leader, "_on_request", "self._probes.mark(self.peer.id, self._probe)", "self._probe")
+        (Broadcast, "_send_probes", "self._probes.mark(self._id, self._probe)", "self._probe")
     ],
     "a barrier that does not wait for apply": [
         (Barriers, "on_applied", " and self._passed[0][0] <= self._applied()", "")
     ],
+    "a barrier at the reader's own commit point": [
+        (Barriers, "on_reply", "(reply.zxid, calls)", "(0, calls)")
+    ],
     "a wiped node that votes": [
-        (Mandate, "is_met", "[each for each in counted if each.trusted]", "counted")
+        (
+            electorate,
+            "is_pinned",
+            "membership.pins.get(id) == node.directory",
+            "id in membership.pins",
+        )
     ],
     "votes ranked by zxid alone": [
         (Notification, "history", "self.current_epoch, self.logged", "0, self.logged"),
-        (Notification, "blank", "self.history == (0, 0)", "not self.current_epoch"),
-        (Candidate, "_is_outranked_by", "return (epoch,", "return (0,"),
+        (Leader, "_on_handshake", "(message.current_epoch, message.logged) > mine", "False"),
     ],
     "an epoch that is used again": [
-        (Candidate, "_choose_epoch", "1 + max(", "max(1,"),
-        (Candidate, "_advance", " and each.promise.fresh", ""),
+        (Leader, "_choose_epoch", "1 + max(", "max(1,"),
+        (Leader, "_advance", " and e.promise.fresh", ""),
     ],
     "recovery that trusts the page cache": [(Segment, "scan", "file.sync()", "pass")],
     "a new segment without a directory sync": [
         (Segment, "create", "self._directory.sync()", "pass")
     ],
     "a snapshot that is not synced": [(SnapshotWriter, "_finish", "self._file.sync()", "pass")],
+    "a blank majority that founds": [
+        (electorate, "choose_founders", "each.founder is Founder.WITH_MAJORITY", "True")
+    ],
+    "a damaged directory that keeps its id": [
+        (recovery, "_replace", "fault=Fault.DAMAGED", "directory=known.identity.directory")
+    ],
+    "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
+    "a clone that takes the link": [
+        (
+            PeerLinks,
+            "is_alive",
+            ".version == 1:\n        return True",
+            ".version:\n        return False",
+        )
+    ],
+    "a link to another cluster": [(Admission, "is_foreign", "bool(ours)", "False")],
+    "a leader that cannot commit and stays": [
+        (Leader, "_watch_progress", "self._quiet_ticks >= _STALL_TICKS", "False")
+    ],
+    "a lost directory that is never dropped": [
+        (Reconfigurer, "_upkeep", "yield seats.drop(current, id)", "pass")
+    ],
+    "a frame of a closed session": [
+        (
+            LogSummary,
+            "last_sequence",
+            "self.sequences.get(session)",
+            "self.sequences.get(session, 0)",
+        )
+    ],
+    "a snapshot that is taken to hold none of our frames": [
+        (OwnSession, "skip_to", "snapshot.sequences.get(session)", "0")
+    ],
+    "a version that is activated before all can run it": [
+        (seats, "activate", "min(each.version for", "max(each.version for")
+    ],
+    "a read that compaction overtakes": [(Reader, "_run", "if is_stale():", "if False:")],
+    "an old cluster's members in the new": [
+        (LogSummary, "_record_membership", "frame.last > self.membership.inherited", "True")
+    ],
+    "a commit point that outruns the log": [
+        (Follower, "on_frame", "frame.leader_commit", "frame.last"),
+        (History, "truncate", "zxid < self._committed", "False"),
+    ],
 }
 
 
 def plant(monkeypatch, edits):
+    sources = {}
     for owner, name, correct, wrong in edits:
-        method = vars(owner)[name]
-        source = textwrap.dedent(inspect.getsource(getattr(method, "fget", method)))
+        function = vars(owner)[name]
+        source = sources.get((owner, name)) or textwrap.dedent(
+            inspect.getsource(getattr(function, "fget", function))
+        )
         assert source.count(correct) == 1, f"{owner.__name__}.{name} has changed"
-        planted = {}
-        exec(source.replace(correct, wrong), vars(sys.modules[owner.__module__]), planted)
+        sources[owner, name] = source.replace(correct, wrong)
+    for (owner, name), source in sources.items():
+        planted, module = {}, owner if inspect.ismodule(owner) else sys.modules[owner.__module__]
+        exec(source, vars(module), planted)
         monkeypatch.setattr(owner, name, planted[name])
 
 
 def first_failing_seed():
-    for seed in range(1000):
+    for seed in range(1500):
         try:
             simulate(seed)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from support.simulation import RARE_PATHS, simulate
+from support.nemesis.run import RARE_PATHS, simulate
 
 
 def test_the_promises_hold_and_every_rare_path_is_reached():

@@ -176,7 +176,9 @@ async def test_rot_that_a_subscriber_meets_halts_the_node(tmp_path):
         with pytest.raises(Stopped, match=f"{file.name} is damaged at offset 512"):
             async for batch in node.subscribe():
                 seen += batch
-    assert seen == ENTRIES[: sum(len(records(each)) for each in segments(tmp_path)[:2])]
+    assert (
+        seen == ENTRIES[: sum(len(records(each)) for each in segments(tmp_path)[:2]) - 1]
+    )  # a session
 
 
 async def test_a_leader_halts_rather_than_send_a_rotten_snapshot(tmp_path):

@@ -47,8 +47,8 @@ async def test_a_failure_in_the_log_is_never_acknowledged(tmp_path, device, erro
     async with Node(lone(tmp_path), History()) as node:
         await node.propose(b"before")
         with open(device, "wb") as broken:
-            os.dup2(broken.fileno(), node._replica.journal.appender.file.fileno(), False)
-        with pytest.raises(OutcomeUnknown, match=f"{error}.*log-0000000001"):
+            os.dup2(broken.fileno(), node._replica._workers.journal.appender.file.fileno(), False)
+        with pytest.raises(OutcomeUnknown, match=f"{error}.*log-0000000002"):
             await node.propose(b"lost")
         with pytest.raises(Stopped, match=error):
             await node.wait_stopped()

@@ -32,7 +32,7 @@ async def test_format_1_opens_with_all_its_contents_and_takes_more(config):
         assert node.machine.time == EXPECTED["time"]
         assert node.status().epoch == EXPECTED["epoch"] + 1
         assert (list(node.status().voters), list(node.status().observers)) == ([1], [3])
-        assert node._replica.store.applied.membership.retired == (2,)
+        assert node._replica._store.applied.membership.retired == (2,)
 
         batches = node.subscribe(EXPECTED["batches"][0]["first"] - 1)
         for expected in EXPECTED["batches"]:
@@ -48,10 +48,10 @@ async def test_format_1_opens_with_all_its_contents_and_takes_more(config):
 @pytest.mark.parametrize("pattern", ["state", "snapshot-*", "log-*"])
 async def test_a_newer_format_is_refused_and_left_alone(config, pattern):
     file = max(config.data_dir.glob(pattern))
-    datadir.overwrite(file, 0, formats.block(msgspec.msgpack.encode({"format": 2, "node": "new"})))
+    datadir.overwrite(file, 0, formats.block(msgspec.msgpack.encode({"format": 3, "node": "new"})))
     before = datadir.fingerprint(config.data_dir)
     # With peers, damage would be set aside. This must not be taken for damage.
     with_peers = Config(1, config.data_dir, {**config.voters, **config.observers})
-    with pytest.raises(ConfigError, match=f"{file.name} has format 2: upgrade zabfast"):
+    with pytest.raises(ConfigError, match=f"{file.name} has format 3: upgrade zabfast"):
         await Node(with_peers, History()).start()
     assert datadir.fingerprint(config.data_dir) == before

@@ -92,10 +92,10 @@ async def test_restarts_do_not_put_off_the_snapshot_for_ever(tmp_path):
 async def test_a_start_clears_away_what_a_crash_left_and_nothing_else(tmp_path):
     async with Node(lone(tmp_path), Ballast()) as node:
         await write(node, 1)
-    for name in ("snapshot-0000000100000001-ab", "log-0000000002", "state.new", "myid"):
+    for name in ("snapshot-0000000100000001-ab", "log-0000000003", "state.new", "myid"):
         (tmp_path / name).write_bytes(b"x" * 100_000)
     async with Node(lone(tmp_path), Ballast()) as node:
         await write(node, 1)
     assert node.machine.count == 2
-    assert sorted(os.listdir(tmp_path)) == ["log-0000000001", "log-0000000002", "myid", "state"]
-    assert (tmp_path / "log-0000000002").stat().st_size < 100_000
+    assert sorted(os.listdir(tmp_path)) == [*(f"log-000000000{n}" for n in "123"), "myid", "state"]
+    assert (tmp_path / "log-0000000003").stat().st_size < 100_000

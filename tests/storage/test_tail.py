@@ -24,7 +24,7 @@ def refusal(file):
 
 
 async def test_a_log_cut_at_any_byte_is_refused(killed):
-    (log,) = segments(killed)
+    log = segments(killed)[-1]
     for size in reversed(range(records(log)[-1].end)):
         os.truncate(log, size)
         with refusal(log):
@@ -33,7 +33,7 @@ async def test_a_log_cut_at_any_byte_is_refused(killed):
 
 async def test_a_cut_among_writes_that_each_grew_the_file_is_refused(tmp_path):
     path = await kill_image(tmp_path / "data", numbered(4, 200_000))
-    (log,) = segments(path)
+    log = segments(path)[-1]
     for record in reversed(records(log)[:-1]):
         for size in (record.end - 1, record.start + 200, record.start + 1, record.start):
             os.truncate(log, size)
@@ -43,7 +43,7 @@ async def test_a_cut_among_writes_that_each_grew_the_file_is_refused(tmp_path):
 
 @pytest.mark.parametrize("arrived", ["its start", "its end"])
 async def test_a_write_torn_at_any_byte_is_dropped(killed, arrived):
-    (log,) = segments(killed)
+    log = segments(killed)[-1]
     last, whole = records(log)[-1], log.read_bytes()
     for tear in range(last.start, last.end):
         start, end = (tear, last.end) if arrived == "its start" else (last.start, tear + 1)
@@ -53,7 +53,7 @@ async def test_a_write_torn_at_any_byte_is_dropped(killed, arrived):
 
 
 async def test_what_follows_a_tear_never_comes_back(killed):
-    (log,) = segments(killed)
+    log = segments(killed)[-1]
     with datadir.flipped(log, records(log)[-1].end - 1):
         async with Node(lone(killed), History()) as node:
             await node.propose(b"after the tear")
@@ -61,7 +61,7 @@ async def test_what_follows_a_tear_never_comes_back(killed):
 
 
 async def test_rot_before_the_last_write_is_refused_at_its_record(killed):
-    (log,) = segments(killed)
+    log = segments(killed)[-1]
     for record in records(log)[:-1]:
         for offset in range(record.start, record.end):
             expected = pytest.raises(DataDamaged, match=f"at offset {record.start}:")
@@ -72,7 +72,7 @@ async def test_rot_before_the_last_write_is_refused_at_its_record(killed):
 async def test_after_a_clean_stop_rot_in_the_last_write_is_refused_too(tmp_path):
     async with Node(lone(tmp_path), History()) as node:
         await datadir.write_each(node, ENTRIES)
-    (log,) = segments(tmp_path)
+    log = segments(tmp_path)[-1]
     last = records(log)[-1]
     for offset in range(last.start, last.end):
         with datadir.flipped(log, offset), refusal(log):
@@ -82,7 +82,7 @@ async def test_after_a_clean_stop_rot_in_the_last_write_is_refused_too(tmp_path)
 async def test_an_unreadable_sector_is_not_taken_for_the_end_of_the_log(tmp_path, monkeypatch):
     entries = numbered(80, 32)  # so that a header straddles the start of the bad page
     path = await kill_image(tmp_path / "data", entries)
-    (log,) = segments(path)
+    log = segments(path)[-1]
     bad, preadv = range(4096, 8192), os.preadv
 
     def read_up_to_the_bad_page(fd, buffers, offset):

@@ -46,7 +46,9 @@ async def write_each(node, entries):
 async def snapshot_written(node):
     """Waits out any snapshot under way, so that the files do not depend on the disk's pace."""
     replica = node._replica
-    while not replica.stopped and (replica.applier.snapshotter._writer or not replica.store.idle):
+    while not replica.stopped and (
+        replica._applier.snapshotter.is_writing or not replica._store.idle
+    ):
         await asyncio.sleep(0.001)
 
 
@@ -70,7 +72,7 @@ def stored(path):
     """The same by recovery's own checks, quickly and without changing the directory."""
     with closing(DiskDirectory(path)) as directory:
         known = state.read_state(directory)
-        start = recovery.examine(directory, known, known.founders).start
+        start = recovery.examine(directory, known, known.identity.founders).start
         machine = History()
         if known.snapshot:
             machine.restore(SnapshotReader(directory, known.snapshot).stream(lambda: None))

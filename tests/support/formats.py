@@ -6,15 +6,14 @@ from itertools import accumulate
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-DATA, MEMBERSHIP, TRIM = 1, 2, 3
+DATA, MEMBERSHIP, TRIM, SESSION = 1, 2, 3, 4
 RAGGED = 2**24 + 1
 ENVELOPE_BYTES, HEADER_BYTES, PREFIX_BYTES = 16, 88, 16
 FIRST_RECORD = 512
 SECOND_STATE = 32768
 
 _FIELDS = (
-    "first previous leader_commit time body_checksum incarnation sequence origin count payload"
-    " stride"
+    "first previous leader_commit time body_checksum session sequence origin count payload stride"
 )
 _HEADER = struct.Struct("<QQQqQQQIIII")
 

@@ -3,17 +3,22 @@
 import asyncio
 import functools
 import inspect
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import msgspec
 from support.checked import CheckedCluster
 
-from zabfast._driver.replica import Replica
+from zabfast import ZabError
+from zabfast._driver.links import PeerLinks
 from zabfast._protocol.messages import Role
 
 
 def scenario(test=None, *, leader=1, seeds=3, **options):
-    """Run `async def test(c)` on a checked cluster, in which `leader` leads and all are in step."""
+    """Run `async def test(c)` on a checked cluster, in which `leader` leads and all are in step.
+
+    Each node has a session, so that its next write takes no other entry.
+    """
     if test is None:
         return functools.partial(scenario, leader=leader, seeds=seeds, **options)
 
@@ -22,8 +27,11 @@ def scenario(test=None, *, leader=1, seeds=3, **options):
             if leader:
                 await c.settle()
                 await c[leader].transfer_leadership(leader)
-                await c.write(leader)
+                for id in c.members:
+                    await c.write(id)
                 await c.settle()
+                c.reached.clear()
+                c.reached["call"] = len(c.writes)
             await test(c, **parameters)
 
         for seed in range(seeds):
@@ -41,6 +49,25 @@ def crash(c, *ids):
         c.kill(id)
 
 
+def cut(c, one, *others):
+    for other in others:
+        c.block(one, other)
+        c.block(other, one)
+
+
+async def start(c, *ids):
+    for id in ids:
+        await c.start(id)
+
+
+async def start_over(c, *ids):
+    """Go back to before the cluster was founded, with only these nodes running."""
+    assert not c.is_founded
+    for id in c.members:
+        c.wipe(id)
+    await start(c, *ids)
+
+
 async def grow(c, *ids):
     """Make voters of newcomers, through node 1."""
     for id in ids:
@@ -49,11 +76,19 @@ async def grow(c, *ids):
         await c[id].sync()
 
 
+async def attempt(call):
+    """The result, or None if it fails."""
+    try:
+        return await call
+    except ZabError:
+        return None
+
+
 async def log_alone(c, leader):
     """Have the leader log an entry that nobody else sees, and die. Gives the entry."""
     c.partition([leader])
     c.write(leader)
-    store, before = c.replica(leader).store, c[leader].status().logged
+    store, before = c.store(leader), c[leader].status().logged
     await c.until(lambda: store.durable > before)
     crash(c, leader)
     c.heal()
@@ -69,18 +104,28 @@ async def stays_leaderless(c, seconds=5):
     )
 
 
+@contextmanager
+def undisturbed(c, *ids):
+    """These nodes must have no election meanwhile."""
+    before = [c[id].stats().elections for id in ids]
+    yield
+    assert [c[id].stats().elections for id in ids] == before
+
+
 def record_messages(c):
     """A list that grows by (sender, receiver, message)."""
     sent = []
-    c.before(Replica, "send", lambda me, to, message: sent.append((me.config.id, to, message)))
+    c.before(PeerLinks, "send", lambda me, to, message: sent.append((me.id, to, message)))
     return sent
 
 
 def dropping(kind):
     """A context in which messages of one kind vanish."""
-    send = Replica.send
+    send = PeerLinks.send
     return patch.object(
-        Replica, "send", lambda me, to, message: isinstance(message, kind) or send(me, to, message)
+        PeerLinks,
+        "send",
+        lambda me, to, message: isinstance(message, kind) or send(me, to, message),
     )
 
 
@@ -88,15 +133,15 @@ class Puppet:
     """Speaks to one real node in the name of a dead one, to force an exact exchange."""
 
     def __init__(self, c, id, to):
-        self.id, self.replica = id, c.replica(to)
+        self.c, self.id, self.to = c, id, to
 
     def say(self, message):
-        self.replica.handle(self.replica.peer.on_message, self.id, message)
+        self.c.inject(self.to, "on_message", self.id, message)
 
     def vote_for_it(self, **fields):
-        peer = self.replica.peer
-        mine = {"role": Role.LOOKING, "vote": peer.id, "drained": True, **fields}
-        self.say(msgspec.structs.replace(peer.notification(), **mine))
+        own = self.c.context(self.id).notification()
+        vote = {"role": Role.LOOKING, "vote": self.to, "drained": True, **fields}
+        self.say(msgspec.structs.replace(own, **vote))
 
     def leave(self):
-        self.replica.on_link_down(self.id)
+        self.c.inject(self.to, "on_link_down", self.id)

@@ -12,7 +12,7 @@ from zabfast._admin import messages as m
 from zabfast._admin.manifest import Manifest
 from zabfast._admin.meter import Meter
 from zabfast._native.wire.frame import Frame
-from zabfast._net.handshake import Credentials, Purpose
+from zabfast._net.handshake import Credentials, command_hello
 from zabfast._net.link import Link, describe
 from zabfast._protocol.messages import Action
 from zabfast.errors import OutcomeUnknown, ProtocolError, ZabError
@@ -52,7 +52,7 @@ class Client:
     async def _ask(self, request: m.Request) -> AsyncIterator[Link]:
         try:
             async with asyncio.timeout(self.timeout):
-                link, _ = await self.credentials.dial(self.address, Purpose.ADMIN)
+                link, _ = await self.credentials.dial(self.address, command_hello())
         except (OSError, UnicodeError, ProtocolError) as error:
             raise ZabError(
                 f"cannot reach {self.address}: {describe(error)}{_hint(error)}"

@@ -1,10 +1,10 @@
 """What a backup says about itself."""
 
+from zabfast._identity import Fault, Identity
+from zabfast._membership import Id, Membership, Natural
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.blocks import Versioned
-from zabfast._storage.snapshot import SnapshotReader
-from zabfast._storage.state import State
-from zabfast._summary import Id, LogSummary, Natural
+from zabfast._summary import LogSummary
 from zabfast.errors import ZabError
 
 
@@ -30,26 +30,36 @@ Part = Frame | bytes | bytearray
 
 
 def describe(
-    state: State,
-    snapshot: SnapshotReader | None,
+    identity: Identity,
+    snapshot: tuple[LogSummary, bool, int] | None,
     end: int,
     *,
     log_bytes: int,
     now: float,
     synced: bool,
 ) -> Manifest:
-    """The manifest for a backup of this node, unless it has no history to speak for."""
-    if state.damaged or state.founders is None:
-        cause = "lost its data to damage" if state.damaged else "has never been part of a cluster"
-        raise ZabError(f"node {state.node} {cause}: back up another node")
+    """`snapshot` is its summary, whether it is stateless, and its size."""
+    founders = require_history(identity, "back up")
+    start, stateless, size = snapshot or (LogSummary(founders), False, 0)
     return Manifest(
-        cluster=state.cluster,
-        node=state.node,
+        cluster=identity.cluster,
+        node=identity.node or 0,
         taken=now,
         synced=synced,
-        epoch=state.accepted_epoch,
-        start=snapshot.header.ledger if snapshot else LogSummary(state.founders),
-        stateless=bool(snapshot and snapshot.header.stateless),
+        epoch=identity.accepted_epoch,
+        start=start,
+        stateless=stateless,
         end=end,
-        size=log_bytes + (snapshot.size if snapshot else 0),
+        size=log_bytes + size,
     )
+
+
+def require_history(identity: Identity, action: str) -> Membership:
+    """The founders, unless the directory has no history to speak for."""
+    if identity.fault is Fault.DAMAGED:
+        raise ZabError(f"node {identity.node} lost its data to damage: {action} another node")
+    if identity.founders is None:
+        raise ZabError(
+            f"node {identity.node} has never been part of a cluster: {action} another node"
+        )
+    return identity.founders

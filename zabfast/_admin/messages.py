@@ -5,10 +5,10 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from zabfast._admin.manifest import Manifest
+from zabfast._membership import Id
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.inbox import pack
 from zabfast._protocol.messages import Action
-from zabfast._summary import Id
 from zabfast.errors import ProtocolError
 from zabfast.status import Status
 

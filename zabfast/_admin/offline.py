@@ -9,13 +9,13 @@ from pathlib import Path
 from zabfast._admin import archive
 from zabfast._admin.manifest import Manifest, describe
 from zabfast._admin.meter import Meter, MeteredFile
+from zabfast._membership import Membership
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import DiskDirectory, File
 from zabfast._storage.recovery import Contents, examine, holds_data, scan_log
 from zabfast._storage.segment import segment_name
 from zabfast._storage.snapshot import SnapshotReader
 from zabfast._storage.state import read_state
-from zabfast._summary import Membership
 from zabfast.errors import ConfigError
 
 
@@ -61,8 +61,8 @@ class StoppedNode(DiskDirectory):
             if self.state.snapshot:
                 snapshot = stack.enter_context(closing(SnapshotReader(self, self.state.snapshot)))
             manifest = describe(
-                self.state,
-                snapshot,
+                self.state.identity,
+                (contents.start, snapshot.header.stateless, snapshot.size) if snapshot else None,
                 contents.tail.zxid,
                 log_bytes=sum(each.end for each in contents.segments),
                 now=time.time(),

@@ -14,11 +14,13 @@ FAILED, UNSETTLED = 1, 3  # exit statuses; Typer gives 2 to wrong usage and 130 
 _COMMANDS = [
     "demo",
     "serve",
+    "init",
     "status",
     "members",
     "transfer",
     "backup",
     "restore",
+    "recover",
     "verify",
     "dump",
 ]

@@ -10,10 +10,11 @@ import typer
 
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, moment
+from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
+from zabfast._native.wire.frame import DATA, MEMBERSHIP, SESSION, Frame
 from zabfast._native.wire.zxid import show
-from zabfast._summary import decode_membership, decode_trim
+from zabfast._summary import Opening, decode_entry, decode_trim
 
 
 def _zxid(text: str | int) -> int:
@@ -46,5 +47,7 @@ def _entries(frame: Frame) -> Iterator[tuple[str, object]]:
     if frame.kind == DATA:
         return (("data", entry) for entry in Batch(frame, False))
     if frame.kind == MEMBERSHIP:
-        return iter([("members", decode_membership(frame))])
+        return iter([("members", decode_entry(frame, Membership))])
+    if frame.kind == SESSION:
+        return iter([("session", decode_entry(frame, Opening))])
     return iter([("trim", decode_trim(frame))])

@@ -37,7 +37,7 @@ def promote(client: Member, id: NodeId, as_json: AsJson = False) -> None:
 @members.command()
 @remote
 def remove(client: Member, id: NodeId, as_json: AsJson = False) -> None:
-    """Remove a member for good. If it is running, it stops."""
+    """Remove a member. If it is running, it stops."""
     change(client, Action.REMOVE, id, "is removed", as_json)
 
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from zabfast._admin.client import Client
+from zabfast._membership import MAX_ID
 from zabfast._net.handshake import Credentials
-from zabfast._summary import MAX_ID
 from zabfast.config import Tls
 from zabfast.errors import ConfigError
 

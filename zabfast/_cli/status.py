@@ -68,7 +68,7 @@ def _render(now: Status | str) -> RenderableType:
         cells = (
             id,
             address,
-            "voter" if id in now.voters else "observer",
+            "vacant" if id in now.vacant else "voter" if id in now.voters else "observer",
             peer.role or "down",
             "" if peer.applied is None else show(peer.applied),
             "" if peer.lag is None else f"{peer.lag:,}",

@@ -10,6 +10,7 @@ import typer
 from zabfast._admin import archive
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, print_json, report_backup, say, working
+from zabfast._identity import Fault
 from zabfast._native.wire.zxid import show
 from zabfast._storage.recovery import SET_ASIDE
 from zabfast.errors import DataDamaged
@@ -34,31 +35,31 @@ def _verify_directory(path: Path, as_json: bool) -> None:
     with working("Verifying") as meter, closing(StoppedNode(path)) as node:
         contents = node.verify(meter)
         set_aside = [name for name in node.names() if name.startswith(SET_ASIDE)]
-    state, members = contents.state, contents.tail.membership
-    if state.damaged:
+    identity, members = contents.state.identity, contents.tail.membership
+    if identity.fault is Fault.DAMAGED:
         raise DataDamaged(f"{path} lost its data to damage, and has yet to recover from its peers")
     if as_json:
         print_json(
             {
-                "cluster": f"{state.cluster:x}",
-                "node": state.node,
-                "epoch": state.current_epoch,
+                "cluster": f"{identity.cluster:x}",
+                "node": identity.node,
+                "epoch": identity.current_epoch,
                 "snapshot": contents.start.zxid,
                 "committed": contents.committed,
                 "logged": contents.tail.zxid,
-                "voters": members.voters,
+                "voters": members.seats,
                 "observers": members.observers,
                 "set_aside": set_aside,
             }
         )
         return
     say(
-        f"{path} is sound: node {state.node} of cluster {state.cluster:x}.",
-        f"epoch      {state.current_epoch}",
-        f"snapshot   {show(contents.start.zxid) if state.snapshot else 'none'}",
+        f"{path} is sound: node {identity.node} of cluster {identity.cluster:x}.",
+        f"epoch      {identity.current_epoch}",
+        f"snapshot   {show(contents.start.zxid) if contents.start.zxid else 'none'}",
         f"committed  {show(contents.committed)} or later",
         f"logged     {show(contents.tail.zxid)}",
-        f"voters     {members.voters}",
+        f"voters     {members.seats}",
         f"observers  {members.observers}",
         *(f"set aside  {name}" for name in set_aside),
     )

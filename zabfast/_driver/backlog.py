@@ -3,13 +3,16 @@
 A frame is numbered when it is first sent. From then on it is sent to every new leader, in order
 and even after its callers have given up, until it is applied. Leaders drop repeats, so it commits
 exactly once.
+
+The numbers belong to a session, which is opened for the first write. If the log closes it, no frame
+of it can be logged any more, so those that are left are numbered again in the next.
 """
 
 import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -23,10 +26,6 @@ from zabfast.errors import NotCommitted, OutcomeUnknown, ResultLost, Stopped
 
 _PIPELINE_FRAMES = 4  # with this many under way, small calls gather until one returns
 _MIN_CALLS_PER_FRAME = 64
-
-
-class Snapshot(Protocol):
-    def last_sequence(self, origin: int, incarnation: int, /) -> int: ...
 
 
 class _Unsent(msgspec.Struct):
@@ -44,15 +43,15 @@ class _Sent(msgspec.Struct):
 
 
 class Backlog:
-    """`origin` and `incarnation` name the sender of its frames. `limit` is in bytes."""
+    """`origin` names the sender of its frames. `limit` is in bytes."""
 
     def __init__(
         self,
         scheduler: Scheduler,
         origin: int,
-        incarnation: int,
         limit: int,
         timeout: float,
+        open_session: Callable[[], None],
         diagnose: Callable[[], str],
     ) -> None:
         self._gate = Gate(scheduler, limit, timeout, self._flush, self._overflow)
@@ -62,7 +61,8 @@ class Backlog:
         self.propose, self.propose_many = self._intake.propose, self._intake.propose_many
         self.has_room = self._gate.has_room
         self.latency = Histogram()
-        self._origin, self._incarnation = origin, incarnation
+        self.session: int | None = None
+        self._origin, self._open_session, self._opening = origin, open_session, False
         self._clock, self._diagnose = scheduler.time, diagnose
         self._alarm = Alarm(scheduler, self._expire)
         self._submit: Callable[[Frame], None] | None = None
@@ -84,15 +84,26 @@ class Backlog:
 
     def connect(self, submit: Callable[[Frame], None] | None) -> None:
         """Send to a new leader from now on, or to none."""
-        self._submit = submit
-        if submit:
+        self._submit, self._opening = submit, False
+        if submit and self.session:
             for sent in self._sent:
                 submit(sent.frame)
-            self._send()
+        self._send()
+
+    def use_session(self, session: int | None) -> None:
+        """Say which session is open now. Each frame of the old one that was logged is released."""
+        if session == self.session and session:
+            return
+        self.session, self._sequence = session, 0
+        if session:
+            for sent in self._sent:
+                self._sequence += 1
+                sent.frame = sent.frame.renumber(session, self._sequence)
+        self.connect(self._submit)
 
     def calls_of(self, frame: Frame) -> Calls | None:
         """The calls that wait on a committed frame, if this run of this node made it."""
-        if frame.incarnation != self._incarnation or frame.origin != self._origin:
+        if frame.session != self.session or frame.origin != self._origin:
             return None
         if frame.sequence != self._sent[0].frame.sequence:
             raise RuntimeError(f"frame {frame.sequence} of this node committed out of order")
@@ -110,12 +121,19 @@ class Backlog:
         if self._gate.calls and not self._gate.flush_due:
             self._flush()
 
-    def skip(self, snapshot: Snapshot) -> None:
-        """Answer the calls whose entries are inside a snapshot, and so are never applied here."""
-        last = snapshot.last_sequence(self._origin, self._incarnation)
-        while self._sent and self._sent[0].frame.sequence <= last:
+    def skip(self, last: int | None) -> None:
+        """Answer the calls of the frames up to `last`, which a snapshot has put out of reach.
+
+        None means that the session ended before the snapshot, which so says nothing of them.
+        """
+        if last is None:
+            reason = "the write may have committed; another process took over this node's id"
+            lost, self.session = list(self._sent), None  # or `release` could send more under it
+        else:
             reason = "the write committed, but this node caught up by snapshot"
-            self._sent[0].calls.expire(math.inf, ResultLost, reason)
+            lost = [sent for sent in self._sent if sent.frame.sequence <= last]
+        for sent in lost:
+            sent.calls.expire(math.inf, OutcomeUnknown if last is None else ResultLost, reason)
             self.release()
 
     def disown(self, error: Stopped) -> None:
@@ -157,10 +175,13 @@ class Backlog:
         )
 
     def _send(self) -> None:
-        while self._unsent and self._submit:
+        if not self.session and self._submit and (self._unsent or self._sent) and not self._opening:
+            self._opening = True
+            self._open_session()
+        while self._unsent and self._submit and self.session:
             draft, calls, cost, kind = msgspec.structs.astuple(self._unsent.popleft())
             self._sequence += 1
-            frame = draft.seal(kind, self._origin, self._incarnation, self._sequence)
+            frame = draft.seal(kind, self._origin, self.session, self._sequence)
             self._sent.append(_Sent(frame, calls, cost, self._clock()))
             self._callers = self._sent_calls = self._sent_calls + len(calls)
             self._submit(frame)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from zabfast._protocol.messages import Action, Change, Changed
-from zabfast.errors import NotCommitted, OutcomeUnknown
+from zabfast.errors import NotCommitted, OutcomeUnknown, Stopped
 
 
 class Changes:
@@ -13,7 +13,7 @@ class Changes:
         self._turn = asyncio.Lock()
         self._number = 0
         self._pending: tuple[Change, asyncio.Future[Changed]] | None = None
-        self._stopped: str | None = None
+        self._stopped: Stopped | None = None
 
     async def request(self, action: Action, id: int, address: str) -> int:
         """Returns a zxid at which the change holds."""
@@ -41,7 +41,7 @@ class Changes:
         if self._pending and reply.number == self._number and not self._pending[1].done():
             self._pending[1].set_result(reply)
 
-    def stop(self, reason: str) -> None:
-        self._stopped, self._submit = reason, None
+    def stop(self, error: Stopped) -> None:
+        self._stopped, self._submit = error, None
         if self._pending and not self._pending[1].done():
-            self._pending[1].set_exception(OutcomeUnknown(f"the change may yet happen; {reason}"))
+            self._pending[1].set_exception(OutcomeUnknown(f"the change may yet happen; {error}"))

@@ -16,12 +16,10 @@ running: WeakSet[Replica] = WeakSet()
 
 
 def _disown(replica: Replica) -> None:
-    replica.stopped = Stopped(_REASON)
-    replica.backlog.disown(replica.stopped)
-    replica.barriers.shut(replica.stopped)
+    replica.disown(Stopped(_REASON))
     # Each descriptor now leads to /dev/null. It stays open because its owner may yet close it.
     nothing = os.open(os.devnull, os.O_RDWR)
-    for fd in (*replica.mesh.descriptors(), *replica.directory.descriptors()):
+    for fd in replica.descriptors():
         if fd >= 0:
             os.dup2(nothing, fd, inheritable=False)
     os.close(nothing)

@@ -11,7 +11,6 @@ from zabfast._driver.busy_threads import BusyThreads
 from zabfast._driver.scheduler import LoopScheduler, Scheduler
 from zabfast._native.disk.worker import Worker
 from zabfast._native.platform import Doorbell
-from zabfast._native.wire.frame import Frame
 from zabfast._storage.files import Directory, DiskDirectory
 from zabfast._threading import Thread, start_thread
 
@@ -21,18 +20,17 @@ class Host(Protocol):
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
-        """For the node's sockets and timers."""
+        """For the node's sockets."""
 
     @property
     def scheduler(self) -> Scheduler: ...
 
-    def on_apply(self, frame: Frame) -> None:
-        """Told of each frame just before it is applied."""
+    def trace(self, event: str, subject: object = None) -> None:
+        """Told of a step just before the node takes it. Tests watch a node through this."""
 
     def problem(self) -> str | None:
         """What in this process slows the node down, if anything does."""
 
-    def monotonic(self) -> float: ...
     def wall(self) -> float: ...
     def open_directory(self, path: str | os.PathLike[str]) -> Directory: ...
     def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker: ...
@@ -41,8 +39,6 @@ class Host(Protocol):
 
 
 class RealHost:
-    # uvloop's own clock stands still during a turn, and counts whole milliseconds.
-    monotonic = staticmethod(time.monotonic)
     wall = staticmethod(time.time)
 
     def __init__(self) -> None:
@@ -58,7 +54,7 @@ class RealHost:
     def scheduler(self) -> Scheduler:
         return LoopScheduler()
 
-    def on_apply(self, frame: Frame) -> None:
+    def trace(self, event: str, subject: object = None) -> None:
         pass
 
     def problem(self) -> str | None:

@@ -5,12 +5,10 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from zabfast._driver import forking, report
+from zabfast._driver import forking
 from zabfast._driver.host import Host
 from zabfast._driver.replica import Replica
-from zabfast._native.broadcast.quorum import majority
 from zabfast._net.link import Link
-from zabfast._protocol.leader import Leader
 from zabfast.config import Config
 from zabfast.errors import ConfigError
 from zabfast.machine import StateMachine
@@ -29,7 +27,7 @@ class Lifecycle:
         self,
         config: Config,
         machine: StateMachine | None,
-        serve_admin: Callable[[Link], Awaitable[None]],
+        serve_admin: Callable[[Replica, Link], Awaitable[None]],
     ) -> Replica:
         try:
             directory = self._host.open_directory(config.data_dir)
@@ -64,42 +62,19 @@ class Lifecycle:
     async def _wind_down(self) -> None:
         replica = self.replica
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(replica.config.timeout):
-                    await self._hand_over()
-            sealed: asyncio.Future[None] = asyncio.Future()
-            replica.handle(replica.store.seal, lambda: sealed.set_result(None))
-            assert self._janitor is not None
-            await asyncio.wait(
-                (sealed, self._janitor),
-                timeout=replica.config.timeout,
-                return_when=asyncio.FIRST_COMPLETED,
-            )
+            for step in (replica.step_down, replica.flush):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(step(), replica.config.timeout)
         finally:
             replica.stop(f"node {replica.config.id} is closed")
-
-    async def _hand_over(self) -> None:
-        """Stay for the election, so that the others need not notice anything missing."""
-        replica, me = self.replica, self.replica.config.id
-        if report.leader(replica) != me:
-            return
-        while report.leader(replica) in (None, me) and not replica.stopped:
-            voters = replica.store.tail.membership.voters
-            if len(voters.keys() & replica.peer.heard.keys()) < majority(len(voters)):
-                return  # they will have no quorum whoever leads
-            conduct = replica.peer.conduct
-            if isinstance(conduct, Leader) and (heir := conduct.best_successor()) is not None:
-                replica.handle(conduct.hand_over, heir)
-            await replica.change.next()
 
     async def _release_when_stopped(self) -> None:
         replica = self.replica
         try:
             while not replica.stopped:
-                await replica.change.next()
+                await replica.next_change()
         finally:  # also when the loop ends without closing the node
             replica.stop(f"node {replica.config.id} is closed")
             await self._host.stop_workers()
-            await replica.mesh.wait_closed()
+            await replica.release()
             forking.running.discard(replica)
-            replica.directory.close()

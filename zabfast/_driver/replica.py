@@ -1,109 +1,187 @@
-"""A running node: events go to the protocol, and what it commits goes to the machine."""
+"""A running node: events go to the protocol, and what it commits goes to the machine.
+
+Its public methods are all that the rest of zabfast may ask of a node.
+"""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
+from contextlib import suppress
+from typing import NamedTuple
 
-from zabfast._driver import report
+from zabfast._address import is_wildcard
 from zabfast._driver.applier import Applier
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.barriers import Barriers
 from zabfast._driver.changes import Changes
+from zabfast._driver.cursor import Cursor
+from zabfast._driver.events import Events
 from zabfast._driver.host import Host
+from zabfast._driver.links import PeerLinks
+from zabfast._driver.report import Report, distribution
+from zabfast._driver.session import OwnSession
 from zabfast._driver.waiting import Signal
+from zabfast._identity import Identity
+from zabfast._membership import Membership, check_id
+from zabfast._native.broadcast.quorum import majority
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
-from zabfast._native.wire.inbox import pack
 from zabfast._net.link import Link
-from zabfast._net.mesh import Mesh
-from zabfast._protocol import messages
-from zabfast._protocol.conduct import TICKS_PER_TIMEOUT
-from zabfast._protocol.messages import Changed, Message, Passed
+from zabfast._protocol.context import Context, Settings
+from zabfast._protocol.leader import Leader
+from zabfast._protocol.messages import Action, Changed, OpenSession, Passed, Request
 from zabfast._protocol.peer import Peer
+from zabfast._protocol.role import RoleState
 from zabfast._storage.files import Directory
 from zabfast._storage.recovery import recover
-from zabfast._storage.store import Store
+from zabfast._storage.store import Store, Workers
+from zabfast._summary import Opening
 from zabfast.config import Config
-from zabfast.errors import ProtocolError, Stopped
+from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
+from zabfast.status import Stats, Status
 
 log = logging.getLogger("zabfast")
 
 
-class Replica:
-    """Every event goes through `handle`, so that any failure stops the node, and none is missed."""
+class Reign(NamedTuple):
+    epoch: int
+    inherited: int
+    """The end of all earlier epochs."""
 
+
+class Extent(NamedTuple):
+    identity: Identity
+    applied: int
+    logged: int
+    log_bytes: int
+
+
+class _View(NamedTuple):
+    """What the node's calls and links depend on."""
+
+    role: RoleState | None = None
+    serving: bool = False
+    logged: Membership | None = None
+    applied: Membership | None = None
+
+
+class Replica:
     def __init__(
         self,
         config: Config,
         machine: StateMachine | None,
         host: Host,
         directory: Directory,
-        serve_admin: Callable[[Link], Awaitable[None]],
+        serve_admin: Callable[["Replica", Link], Awaitable[None]],
     ) -> None:
-        self.config, self.host, self.directory = config, host, directory
-        self.incarnation = self.random_id()  # not a counter, which would repeat after a wipe
-        self.mesh = Mesh(config, self.incarnation, host.loop, host.random, self, serve_admin)
-        self.progress = Signal()  # something was applied, or the backlog may have room
-        self.change = Signal()  # of role, leader, members or links
+        self.config, self.wall = config, host.wall
         self.stopped: Stopped | None = None
         self.halted = False
-        self._loop = host.loop
-        self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
-        self._ticker: asyncio.TimerHandle | None = None
-        self._ticked = self._pulsed = host.monotonic()
-        self._view: tuple[Any, ...] = (None, False, None, None)
+        self._directory, self._scheduler = directory, host.scheduler
+        self._progress = Signal()  # something was applied or read, or the backlog may have room
+        self._change = Signal()  # of role, leader, members or links
+        self._view = _View()
         self._resuming = False
+        self._events = events = Events(config, host, self._follow_up, self.halt, self._reply)
 
-        contents = recover(directory, config.id, config.membership)
-        self.journal = host.start_worker(self._on_disk)
-        bulk = host.start_worker(self._on_disk)
-        self.store = store = Store(
-            directory, contents, self.journal, bulk, host.random, config.snapshot_bytes
+        contents = recover(directory, config.id, config.membership, host.random)
+        self._workers = Workers(*(host.start_worker(self._on_disk) for _ in Workers._fields))
+        self._store = store = Store(
+            directory, contents, self._workers, host.random, config.snapshot_bytes
         )
-        self.peer = Peer(config.id, config.join, contents.committed, store, self)
-        timeout, diagnose = config.call_timeout, partial(report.diagnose, self)
-        self.backlog = Backlog(
-            host.scheduler, config.id, self.incarnation, config.backlog_bytes, timeout, diagnose
+        if contents.was_damaged:
+            host.trace("damage")
+        self._first_commit = 0 if store.identity.current_epoch else None
+
+        opening = Opening(config.id, store.identity.starts[-1].token)
+        self._links = PeerLinks(
+            config,
+            opening.token,
+            host,
+            events.handle,
+            self._change.notify,
+            lambda link: serve_admin(self, link),
         )
-        self.barriers = Barriers(host.scheduler, timeout, lambda: store.applied.zxid, diagnose)
-        self.changes = Changes()
-        self.applier = Applier(machine, store, self.backlog, host, self._pulse)
+        settings = Settings(
+            config.id, config.membership, 0 if machine is None else machine.machine_version
+        )
+        self._context = Context(settings, store, contents.committed, self._links, events)
+        self._history, self._peer = self._context.history, Peer(self._context)
+        self._report = Report(config, self._context, self._peer, self._links.problems, host.problem)
+
+        timeout, diagnose = config.call_timeout, self._report.diagnose
+        self._backlog = backlog = Backlog(
+            self._scheduler,
+            config.id,
+            config.backlog_bytes,
+            timeout,
+            lambda: self._submit(OpenSession(opening)),
+            diagnose,
+        )
+        self._session = OwnSession(opening, backlog)
+        self._barriers = Barriers(self._scheduler, timeout, lambda: store.applied.zxid, diagnose)
+        self._changes = Changes()
+        self._applier = Applier(machine, store, backlog, self._session, host, self._pulse)
+
+        self.propose, self.propose_many = backlog.propose, backlog.propose_many
+        self.trim, self.has_room, self.sync = backlog.trim, backlog.has_room, self._barriers.wait
+        self.wake_readers, self.next_change = self._progress.notify, self._change.next
+
+    # Starting and stopping
 
     async def start(self) -> None:
         """Bring the machine up to what is known to be committed, then look for a leader."""
-        if self.store.state.snapshot:
-            self.applier.restore()
-        while self.store.applied.zxid < self.peer.committed and not self.stopped:
-            self.applier.run(self.peer.committed)
-            await asyncio.sleep(0)
-        await self.mesh.bind()
-        self._ticked = self.host.monotonic()
-        self._schedule_tick()
-        self.handle(self.peer.start)
+        if self._store.snapshot_zxid:
+            self._applier.restore()
+        self._events.handle(lambda: None)
+        await self.wait_applied(self._history.committed)
+        await self._links.open(self._peer)
+        self._events.start_ticking(self._tick)
         self.check_running()
 
     def check_running(self) -> None:
         if self.stopped:
             raise Stopped(*self.stopped.args) from self.stopped.__cause__
 
+    async def step_down(self) -> None:
+        """If leading, hand over, and stay for the election so that nobody misses this node."""
+        me = self.config.id
+        if not self.reign():
+            return
+        while self._report.leader in (None, me) and not self.stopped:
+            voters = self._store.tail.membership.voters
+            if len(voters.keys() & self._context.heard.keys()) < majority(len(voters)):
+                return  # they will have no quorum whoever leads
+            role = self._peer.role
+            if isinstance(role, Leader) and (heir := role.best_successor()) is not None:
+                self._events.handle(role.hand_over, heir)
+            await self.next_change()
+
+    async def flush(self) -> None:
+        """Write down where the log ends, and what was last seen of the peers."""
+        done = asyncio.Event()
+        self._events.handle(self._context.witness.save)
+        self._events.handle(self._store.note_end)
+        self._events.handle(self._history.when_durable, done.set)
+        self._events.handle(self._history.when_durable, self.wake_readers)
+        with suppress(Stopped):
+            while not done.is_set():
+                await self.next_progress()
+
     def stop(self, reason: str, cause: BaseException | None = None) -> None:
-        """Fall silent and answer every waiting call. The workers and files are closed later."""
+        """Fall silent and answer every waiting call. `release` must follow."""
         if self.stopped:
             return
         self.stopped = Stopped(reason)
         self.stopped.__cause__ = cause
-        if self._ticker:
-            self._ticker.cancel()
-        self.mesh.close()
-        self.backlog.stop(self.stopped)
-        self.barriers.stop(self.stopped)
-        self.changes.stop(reason)
-        self.progress.notify()
-        self.change.notify()
-        self.applier.snapshotter.abandon()
+        self._events.stop()
+        self._links.close()
+        for calls in (self._backlog, self._barriers, self._changes):
+            calls.stop(self.stopped)
+        self._progress.notify()
+        self._change.notify()
+        self._applier.snapshotter.abandon()
 
     def halt(self, error: BaseException) -> None:
         if not self.stopped:
@@ -115,161 +193,184 @@ class Replica:
             self.halted = True
             self.stop(f"node {self.config.id} has halted: {reason}", cause)
 
+    async def release(self) -> None:
+        """Free the port and the directory. The workers must have stopped."""
+        await self._links.wait_closed()
+        self._directory.close()
+
+    def disown(self, error: Stopped) -> None:
+        """In a forked child: refuse every call, and touch nothing that the parent owns."""
+        self.stopped = error
+        self._events.stopped = True
+        self._backlog.disown(error)
+        self._barriers.shut(error)
+
+    def descriptors(self) -> list[int]:
+        return [*self._links.descriptors(), *self._directory.descriptors()]
+
+    # Looking
+
+    @property
+    def address(self) -> str:
+        return self._links.address
+
+    @property
+    def applied(self) -> int:
+        return self._store.applied.zxid
+
+    @property
+    def oldest(self) -> int:
+        """The entries after this zxid can still be read."""
+        return max(self._store.base, self._store.applied.trimmed)
+
+    @property
+    def has_synced(self) -> bool:
+        """Whether the machine has ever been in step with a leader, on this directory."""
+        return self._first_commit is not None and self.applied >= self._first_commit
+
+    def extent(self) -> Extent:
+        store = self._store
+        return Extent(store.identity, self.applied, store.tail.zxid, store.log_bytes)
+
+    def reign(self) -> Reign | None:
+        role = self._peer.role
+        if isinstance(role, Leader) and role.broadcast and not self.stopped:
+            return Reign(role.epoch, role.broadcast.inherited)
+        return None
+
+    def proposed(self, frame: Frame) -> bool:
+        """Whether this run of this node made the frame."""
+        return frame.session in self._session.all
+
+    def cursor(self, position: int, *, keep: bool = False) -> Cursor:
+        return Cursor(self._store, position, keep, self.next_progress, self.wake_readers)
+
+    def status(self) -> Status:
+        return self._report.status(self._backlog.held, self.stopped)
+
+    def stats(self) -> Stats:
+        return Stats(
+            elections=self._peer.elections,
+            snapshots_taken=self._applier.snapshotter.taken,
+            snapshots_restored=self._applier.restored,
+            batch_entries=distribution(self._applier.batch_entries),
+            fsync_microseconds=distribution(self._workers.journal.appender.sync_microseconds),
+            commit_microseconds=distribution(self._backlog.latency),
+        )
+
+    # Waiting
+
+    def next_progress(self) -> Awaitable[None]:
+        self.check_running()
+        return self._progress.next()
+
+    async def wait_applied(self, zxid: int) -> None:
+        while self.applied < zxid:
+            await self.next_progress()
+
+    async def change(self, action: Action, id: int, address: str, timeout: float | None) -> None:
+        """Have the leader change the membership or hand over, and wait until that shows here."""
+        check_id(id)
+        if action is Action.ADD_OBSERVER and is_wildcard(address):
+            raise ConfigError(f"other nodes cannot reach a newcomer at {address}")
+        self.check_running()
+        try:
+            async with asyncio.timeout(self.config.call_timeout if timeout is None else timeout):
+                await self.wait_applied(await self._changes.request(action, id, address))
+        except (TimeoutError, OutcomeUnknown, Stopped) as error:
+            if action is Action.REMOVE and id in self._store.applied.membership.retired:
+                return  # a node that removes itself stops before the answer comes
+            if not isinstance(error, TimeoutError):
+                raise
+            problem = self._report.diagnose()
+            raise OutcomeUnknown(f"timed out, and the change may yet happen; {problem}") from None
+
     # Events
 
-    def handle(self, event: Callable[..., object], *args: Any) -> None:
-        if self.stopped:
-            return
-        try:
-            event(*args)
-            self._settle()
-        except BaseException as error:
-            self.halt(error)
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                raise
-
-    def on_link_up(self, peer: int) -> None:
-        self.handle(self.peer.on_link_up, peer)
-        self.change.notify()
-
-    def on_link_down(self, peer: int) -> None:
-        self.handle(self.peer.on_link_down, peer)
-        self.change.notify()
-
-    def on_data(self, peer: int, link: Link) -> None:
-        self.handle(self._read, peer, link)
-
-    def _read(self, sender: int, link: Link) -> None:
-        peer, take = self.peer, link.inbox.take
-        try:
-            while (packet := take()) is not None:
-                if isinstance(packet, bytes):
-                    peer.on_message(sender, messages.decode(packet))
-                else:
-                    peer.conduct.on_frame(sender, packet)
-        except ProtocolError as error:
-            log.warning("node %d drops its link to node %d: %s", peer.id, sender, error)
-            link.close(str(error))
-
     def _on_disk(self, worker: Worker) -> None:
-        self.handle(self._reap, worker)
+        self._events.handle(self._reap, worker)
 
     def _reap(self, worker: Worker) -> None:
         worker.reap()
-        self.peer.on_durable()
-
-    def _schedule_tick(self) -> None:
-        self._ticker = self._loop.call_later(self._tick_seconds, self.handle, self._tick)
+        self._peer.on_durable()
 
     def _tick(self) -> None:
-        now = self.host.monotonic()
-        late, self._ticked, self._pulsed = now - self._ticked - self._tick_seconds, now, now
-        if late > self.config.timeout / 2:
-            log.warning(
-                "node %d: the event loop was blocked for %.2f s; at timeout=%g s, that risks"
-                " an election",
-                self.config.id,
-                late,
-                self.config.timeout,
-            )
-        self._schedule_tick()
-        self.peer.on_tick()
-        self.store.on_tick()
-        self.barriers.forget_abandoned()
-        self.progress.notify()  # expired calls make room too
-        self.mesh.close_silent(TICKS_PER_TIMEOUT)
+        self._peer.on_tick()
+        self._store.on_tick()
+        self._report.on_tick()
+        self._barriers.forget_abandoned()
+        self._progress.notify()  # expired calls make room too
+        self._links.on_tick()
 
     def _pulse(self) -> None:
         """Keep up the heartbeat from inside a long apply or restore."""
-        now = self.host.monotonic()
-        if now - self._pulsed > self._tick_seconds:
-            self._pulsed = now
-            self.peer.announce(even_if_unchanged=True)
+        if self._events.is_pulse_due():
+            self._context.announce(even_if_unchanged=True)
 
-    # Consequences
+    def _reply(self, reply: Passed | Changed) -> None:
+        if isinstance(reply, Passed):
+            self._barriers.on_reply(reply)
+        else:
+            self._changes.on_reply(reply)
 
-    def _settle(self) -> None:
-        if self.stopped:
-            return
-        store, peer = self.store, self.peer
-        through = min(peer.committed, store.durable)
-        # A machine that is behind gets one slice a turn. One an event would starve the timers.
-        may_apply = not self._resuming or store.applied.zxid < store.snapshot_zxid
-        if store.applied.zxid < through and may_apply:
-            was_swamped = store.applied.zxid < store.cached_after
-            self.applier.run(through)
-            self.barriers.on_applied()
-            self.progress.notify()
-            if not self._resuming and (was_swamped or store.applied.zxid < through):
-                self._resuming = True
-                self._loop.call_soon(self.handle, self._resume)
-        conduct = peer.conduct
-        view = conduct, conduct.serving, store.tail.membership, store.applied.membership
+    def _submit(self, request: Request) -> None:
+        """Unlike an event, this applies nothing: the caller may be the machine itself."""
+        # To a role that has just ended, nothing is sent. `_on_view` will send it to the next.
+        role = self._peer.role
+        if role is self._view.role and not role.next:
+            self._events.guard(role.submit, request)
+
+    # What follows from each event
+
+    def _follow_up(self) -> None:
+        store, peer = self._store, self._peer
+        if peer.role.next:
+            peer.change_role()
+        through = min(self._history.committed, store.durable)
+        if store.applied.zxid < through:
+            self._apply(through)
+        view = peer.role, peer.role.serving, store.tail.membership, store.applied.membership
         if view != self._view:
-            self._on_view(view)
+            self._on_view(_View(*view))
+
+    def _apply(self, through: int) -> None:
+        store, applier = self._store, self._applier
+        # A machine that is behind gets one slice in each turn of the loop. If it got one after
+        # each event, the timers would never run, and neither would the heartbeat.
+        if self._resuming and store.applied.zxid >= store.snapshot_zxid:
+            return
+        was_swamped = store.applied.zxid < store.cached_after
+        applier.run(through)
+        self._barriers.on_applied()
+        self._progress.notify()
+        has_more = was_swamped or store.applied.zxid < through
+        if has_more and not self._resuming and not applier.reading:
+            self._resuming = True
+            self._scheduler.call_soon(self._events.handle, self._resume)
 
     def _resume(self) -> None:
         self._resuming = False
-        self._settle()
-        self.peer.on_durable()  # which holds back acks while the machine is far behind
+        self._peer.on_durable()  # which holds back acks while the machine is far behind
 
-    def _on_view(self, view: tuple[Any, ...]) -> None:
-        session_changed, self._view = view[:2] != self._view[:2], view
-        me, conduct, membership = self.config.id, self.peer.conduct, self.store.tail.membership
-        if me in membership.retired and me in self.store.applied.membership.retired:
-            raise Stopped("it was removed from the cluster")
+    def _on_view(self, view: _View) -> None:
+        old, self._view = self._view, view
+        me, role, membership = self.config.id, self._peer.role, self._store.tail.membership
+        if not self.applied:
+            self._applier.follow_founders()
         addresses = membership.members | {id: at for id, at in self.config.addresses.items() if at}
-        self.mesh.reach(
+        self._links.reach(
             {id: at for id, at in addresses.items() if at and id not in (me, *membership.retired)}
         )
-        if session_changed:
-            if conduct.serving:
-                epoch, role = self.store.state.current_epoch, self.peer.role
-                log.info("node %d is %s: epoch %d, leader %s", me, role, epoch, conduct.vote)
-            for calls in (self.backlog, self.barriers, self.changes):
-                calls.connect(self._submit if conduct.serving else None)
-        self.change.notify()
-
-    def _submit(self, request: Frame | messages.Barrier | messages.Change) -> None:
-        """Unlike `handle`, this applies nothing: the caller may be the machine itself."""
-        # To a session that has just ended, nothing is sent. `_on_view` will send it again.
-        if self.peer.conduct is self._view[0]:
-            try:
-                self.peer.conduct.submit(request)
-            except BaseException as error:
-                self.halt(error)
-                if not isinstance(error, Exception):
-                    raise
-
-    # The protocol's Driver
-
-    def send(self, to: int, message: Message) -> None:
-        if link := self.mesh.links.get(to):
-            link.write(pack(messages.encode(message)))
-
-    def send_frame(self, to: int, frame: Frame) -> None:
-        if link := self.mesh.links.get(to):
-            link.write(frame.wire)
-
-    def disconnect(self, peer: int, reason: str) -> None:
-        self._loop.call_soon(self.mesh.links[peer].close, reason)
-
-    def reply(self, reply: Passed | Changed) -> None:
-        if isinstance(reply, Passed):
-            self.barriers.on_reply(reply)
-        else:
-            self.changes.on_reply(reply)
-
-    def call_later(self, seconds: float, callback: Callable[[], None]) -> None:
-        self._loop.call_later(seconds, self.handle, callback)
-
-    def when_idle(self, callback: Callable[[], None]) -> None:
-        # One turn for the callers to wake, and one for the backlog to flush.
-        soon = self._loop.call_soon
-        soon(soon, soon, self.handle, callback)
-
-    def wall_microseconds(self) -> int:
-        return int(self.host.wall() * 1e6)
-
-    def random_id(self) -> int:
-        return self.host.random.randrange(1, 2**63)
+        if (view.role, view.serving) != (old.role, old.serving):
+            if role.serving:
+                epoch = self._store.identity.current_epoch
+                log.info(
+                    "node %d is %s: epoch %d, leader %s", me, self._report.role, epoch, role.leader
+                )
+                if self._first_commit is None:
+                    self._first_commit = self._history.committed
+            for calls in (self._backlog, self._barriers, self._changes):
+                calls.connect(self._submit if role.serving else None)
+        self._session.follow(self._store.applied)
+        self._peer.on_applied_membership()
+        self._change.notify()

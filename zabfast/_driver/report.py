@@ -1,122 +1,230 @@
-"""Putting a replica's condition into figures and words."""
+"""Putting a node's condition into figures, and into words that say what would help."""
 
-from typing import TYPE_CHECKING
+import logging
+from collections.abc import Callable, Mapping
 
+from zabfast._identity import Fault
+from zabfast._membership import Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.histogram import Histogram
 from zabfast._native.wire.zxid import counter_of, epoch_of
-from zabfast._protocol.mandate import agree_to_found
-from zabfast._protocol.messages import Role
-from zabfast.status import Distribution, PeerStatus, Stats, Status
+from zabfast._protocol import electorate
+from zabfast._protocol.context import Context
+from zabfast._protocol.messages import Notification, Role
+from zabfast._protocol.peer import Peer
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
+from zabfast.config import Config
+from zabfast.errors import Stopped
+from zabfast.status import Distribution, PeerStatus, Status
 
-if TYPE_CHECKING:
-    from zabfast._driver.replica import Replica
+log = logging.getLogger("zabfast")
 
-
-def leader(replica: "Replica") -> int | None:
-    conduct = replica.peer.conduct
-    return conduct.vote if conduct.serving and not replica.stopped else None
-
-
-def status(replica: "Replica") -> Status:
-    store, me = replica.store, replica.config.id
-    membership = store.tail.membership
-    configured = {id: at for id, at in replica.config.addresses.items() if at}
-    return Status(
-        id=me,
-        # Winning an election makes a candidate. Only an established epoch makes a leader.
-        role=Role.LOOKING if leader(replica) is None else replica.peer.role,
-        leader=leader(replica),
-        epoch=store.state.current_epoch,
-        logged=store.tail.zxid,
-        committed=replica.peer.committed,
-        applied=store.applied.zxid,
-        voters={id: configured.get(id, at) for id, at in membership.voters.items()},
-        observers={id: configured.get(id, at) for id, at in membership.observers.items()},
-        peers={id: _peer_status(replica, id) for id in sorted(membership.members) if id != me},
-        backlog=replica.backlog.held,
-        problem=_problem(replica),
-    )
+_RECOVER = (
+    "If no majority of the disks is left, stop every node, run `zabfast recover DIR` on the best"
+    " survivor, and start the others blank"
+)
 
 
-def stats(replica: "Replica") -> Stats:
-    return Stats(
-        elections=replica.peer.elections,
-        snapshots_taken=replica.applier.snapshotter.taken,
-        snapshots_restored=replica.applier.restored,
-        batch_entries=_distribution(replica.applier.batch_entries),
-        fsync_microseconds=_distribution(replica.journal.appender.sync_microseconds),
-        commit_microseconds=_distribution(replica.backlog.latency),
-    )
-
-
-def diagnose(replica: "Replica") -> str:
-    """Why calls might be slow or failing."""
-    if leader(replica) is None:
-        return _problem(replica) or ""
-    return f"node {leader(replica)} leads and has a quorum, but the cluster is slow or overloaded"
-
-
-def _distribution(histogram: Histogram) -> Distribution:
+def distribution(histogram: Histogram) -> Distribution:
     return Distribution(histogram.counts, histogram.total)
 
 
-def _peer_status(replica: "Replica", id: int) -> PeerStatus:
-    news = replica.peer.heard.get(id)
-    if news is None or replica.stopped:
-        return PeerStatus(False, None, None, None, _peer_problem(replica, id))
-    committed = replica.peer.committed
-    same_epoch = epoch_of(news.applied) >= epoch_of(committed)
-    lag = max(committed - news.applied, 0) if same_epoch else counter_of(committed)
-    return PeerStatus(True, news.role, news.applied, lag, _peer_problem(replica, id))
+class Report:
+    def __init__(
+        self,
+        config: Config,
+        context: Context,
+        peer: Peer,
+        link_problems: Mapping[int, str],
+        host_problem: Callable[[], str | None],
+    ) -> None:
+        self._config, self._context, self._peer = config, context, peer
+        self._link_problems, self._host_problem = link_problems, host_problem
+        self._id, self._heard = config.id, context.heard
+        self._ticks = 0
+        self._noticed: str | None = None
+        self._logged: str | None = None
 
+    @property
+    def leader(self) -> int | None:
+        return self._peer.role.leader if self._peer.role.serving else None
 
-def _peer_problem(replica: "Replica", id: int) -> str | None:
-    peer = replica.peer
-    news, me = peer.heard.get(id), peer.notification()
-    if id in peer.strangers:
-        return "it belongs to another cluster"
-    if news is None:
-        return replica.mesh.problems.get(id, "not connected yet")
-    if news.damaged:
-        return "its data was damaged, and it needs a leader to recover from"
-    if news.blank and me.blank and not news.joining and not agree_to_found(me, news):
-        return f"its voters are {sorted(news.membership.voters)}, which differ from ours"
-    if id in me.membership.voters and not news.trusted and not (news.blank and me.blank):
-        return "its disk is new, so it counts only once it has synced and met every other voter"
-    return None
+    @property
+    def role(self) -> Role:
+        """Winning an election makes a candidate. Only an established epoch makes a leader."""
+        if self.leader is None:
+            return Role.LOOKING
+        if self.leader == self._id:
+            return Role.LEADING
+        return Role.FOLLOWING if self._id in self._membership.seats else Role.OBSERVING
 
+    @property
+    def _membership(self) -> Membership:
+        return self._context.log.tail.membership
 
-def _problem(replica: "Replica") -> str | None:
-    if replica.stopped:
-        return str(replica.stopped)
-    peer, me = replica.peer, replica.peer.notification()
-    voters = me.membership.voters
-    others = sorted(voters.keys() - {peer.id})
-    if peer.conduct.serving:
-        if me.trusted or peer.id not in voters:
+    def status(self, backlog: int, stopped: Stopped | None) -> Status:
+        context, membership = self._context, self._membership
+        configured = {id: at for id, at in self._config.addresses.items() if at}
+        others = sorted(membership.members.keys() - {self._id})
+        return Status(
+            id=self._id,
+            role=Role.LOOKING if stopped else self.role,
+            leader=None if stopped else self.leader,
+            epoch=context.log.identity.current_epoch,
+            logged=context.log.tail.zxid,
+            committed=context.history.committed,
+            applied=context.log.applied.zxid,
+            voters={id: configured.get(id, at) for id, at in sorted(membership.seats.items())},
+            observers={id: configured.get(id, at) for id, at in membership.observers.items()},
+            peers={
+                id: self._peer_status(id, None if stopped else self._heard.get(id)) for id in others
+            },
+            backlog=backlog,
+            problem=str(stopped) if stopped else self._problem(),
+            votes=not stopped and electorate.counts(membership, self._id, context.notification()),
+            vacant=tuple(sorted(membership.vacant)),
+            version=context.log.applied.membership.version,
+        )
+
+    def diagnose(self) -> str:
+        """Why calls might be slow or failing."""
+        if self.leader is None:
+            return self._why_not_serving()
+        return f"node {self.leader} leads and has a quorum, but the cluster is slow or overloaded"
+
+    def on_tick(self) -> None:
+        """Log a problem once, when it has lasted for a timeout."""
+        self._ticks += 1
+        if self._ticks % TICKS_PER_TIMEOUT == 0:
+            problem = self._problem()
+            if problem == self._noticed != self._logged:
+                self._logged = problem
+                if problem:
+                    log.warning("node %d: %s", self._id, problem)
+            self._noticed = problem
+
+    # The others
+
+    def _peer_status(self, id: int, news: Notification | None) -> PeerStatus:
+        if news is None:
+            return PeerStatus(False, None, None, None, self._peer_problem(id))
+        membership, applied = self._membership, news.durable.applied
+        committed = self._context.history.committed
+        same_epoch = epoch_of(applied) >= epoch_of(committed)
+        lag = max(committed - applied, 0) if same_epoch else counter_of(committed)
+        observing = news.role is Role.FOLLOWING and id not in membership.seats
+        role, votes = (
+            Role.OBSERVING if observing else news.role,
+            electorate.counts(membership, id, news),
+        )
+        return PeerStatus(True, role, applied, lag, self._peer_problem(id), votes)
+
+    def _peer_problem(self, id: int) -> str | None:
+        news, membership = self._heard.get(id), self._membership
+        if news is None:
+            return self._link_problems.get(id, "not connected yet")
+        if membership.is_founded:
+            return self._why_no_vote(id, news, "its")
+        if news.fault is Fault.DAMAGED:
+            return "its data was damaged, and it needs a leader to recover from"
+        if news.format == 1 and not news.cluster:
+            return "it runs an older release, and cannot found a cluster with this one"
+        if not news.cluster and news.membership.voters.keys() != membership.voters.keys():
+            return f"its voters are {sorted(news.membership.voters)}, which differ from ours"
+        return None
+
+    def _why_no_vote(self, id: int, node: Notification, whose: str) -> str | None:
+        membership, unseated = self._membership, "so it has no vote until a leader has seated it"
+        if node.fault is Fault.DAMAGED:
+            return f"{whose} data was damaged, and it needs a leader to recover from"
+        if node.fault is Fault.OUTDATED:
+            return f"{whose} directory is an old copy, {unseated}"
+        if id in membership.seats and not electorate.is_pinned(membership, id, node):
+            return f"{whose} disk is new, {unseated}"
+        return None
+
+    # This node
+
+    def _problem(self) -> str | None:
+        if self.leader is None:
+            return self._why_not_serving()
+        own = self._why_no_vote(self._id, self._context.notification(), "this node's")
+        return own or self._unfinished_upgrade() or self._config_mismatch() or self._host_problem()
+
+    def _unfinished_upgrade(self) -> str | None:
+        members, heard = self._membership.members.keys() - {self._id}, self._heard
+        old = sorted(id for id in members if id not in heard or heard[id].format == 1)
+        if self._membership.format > 1 or not old:
             return None
-        unmet = [id for id in others if id not in peer.promises]
-        return f"this node's disk is new, so its vote waits until it has met voters {unmet}"
-    for id, news in peer.heard.items():
-        if news.established and not news.membership.knows(peer.id):
-            return f"not a member of the cluster that node {id} leads: add it as an observer"
-    if peer.conduct.vote not in (None, peer.id) and peer.role is not Role.LOOKING:
-        return f"catching up with node {peer.conduct.vote}"
-    reachable = sum(id == peer.id or id in peer.heard for id in voters)
-    causes = [f"{id}: {cause}" for id in others if (cause := _peer_problem(replica, id))]
-    if (
-        peer.id in voters
-        and not me.trusted
-        and (me.damaged or any(each.trusted for each in peer.heard.values()))
-    ):
-        causes.append(f"{peer.id}: this node lost or never had its data, so it needs every voter")
-    verdict = (
-        "electing a leader" if reachable >= majority(len(voters)) and not causes else "no quorum"
-    )
-    followed = {each.vote for each in peer.heard.values() if each.role is Role.FOLLOWING}
-    unseen = [id for id in others if id in followed and id not in peer.heard]
-    if unseen and reachable >= majority(len(voters)):
-        verdict = f"cut off from leader {unseen[0]}"
-    detail = f" ({', '.join(causes)})" if causes else ""
-    return f"{verdict}: {reachable} of {len(voters)} voters reachable{detail}"
+        return (
+            f"the upgrade waits for nodes {old}, and until then no lost disk can be replaced:"
+            " upgrade and start them, or run `zabfast members remove`"
+        )
+
+    def _config_mismatch(self) -> str | None:
+        listed, membership = self._config.membership, self._membership
+        strays = listed.observers.keys() - membership.observers.keys()
+        if listed.voters.keys() == membership.seats.keys() and not strays:
+            return None
+        awaited = listed.voters.keys() - membership.members.keys() - set(membership.retired)
+        remedy = (
+            f"nodes {sorted(awaited)} are admitted once they start blank, and the leader lists them"
+            if awaited
+            else "correct the config, or change the cluster with `zabfast members`"
+        )
+        return (
+            f"the config lists voters {sorted(listed.voters)} and observers"
+            f" {sorted(listed.observers)}, but the cluster has {sorted(membership.seats)} and"
+            f" {sorted(membership.observers)}: {remedy}"
+        )
+
+    def _why_not_serving(self) -> str:
+        me, heard = self._id, self._heard
+        if len({each.cluster for each in heard.values()} - {0}) > 1:
+            return f"nodes {sorted(heard)} are of different clusters: stop the wrong ones"
+        for id, news in heard.items():
+            if news.established and me not in news.membership.members:
+                remedy = (
+                    "its id was removed, and returns only by `zabfast members add`"
+                    if me in news.membership.retired
+                    else "list it as a voter in the leader's config, or run `zabfast members add`"
+                )
+                return f"not a member of the cluster that node {id} leads: {remedy}"
+        if self._peer.role.leader not in (None, me):
+            return f"catching up with node {self._peer.role.leader}"
+        return self._why_no_leader()
+
+    def _why_no_leader(self) -> str:
+        membership, heard = self._membership, self._heard
+        voters, me = membership.voters, self._context.notification()
+        others = sorted(voters.keys() - {self._id})
+        reachable = sum(id == self._id or id in heard for id in voters)
+        causes = [f"{id}: {cause}" for id in others if (cause := self._peer_problem(id))]
+        joins = me.fault or any(
+            each.cluster and each.membership.is_founded for each in heard.values()
+        )
+        if joins and (own := self._why_no_vote(self._id, me, "this node's")):
+            causes.append(f"{self._id}: {own}")
+
+        verdict = "no quorum"
+        if reachable >= majority(len(voters)):
+            followed = {each.vote for each in heard.values() if each.role is Role.FOLLOWING}
+            if unseen := [id for id in others if id in followed and id not in heard]:
+                verdict = f"cut off from leader {unseen[0]}"
+            elif not causes:
+                verdict = "electing a leader"
+        detail = f" ({', '.join(causes)})" if causes else ""
+        summary = f"{verdict}: {reachable} of {len(voters)} voters reachable{detail}"
+        remedy = self._remedy(me, bool(joins)) if verdict == "no quorum" else None
+        return f"{summary}. {remedy}" if remedy else summary
+
+    def _remedy(self, me: Notification, joins: bool) -> str | None:
+        membership = self._membership
+        if not membership.is_founded and not joins:
+            return (
+                "A new cluster waits for every listed voter. To found it without some, run"
+                " `zabfast init DIR` on a majority"
+            )
+        nodes = self._heard | {self._id: me}
+        lost = any(self._why_no_vote(id, nodes[id], "") for id in membership.voters.keys() & nodes)
+        return _RECOVER if lost else None

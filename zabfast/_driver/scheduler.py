@@ -23,6 +23,12 @@ class LoopScheduler:
         self.time, self.call_soon, self.call_later = time.monotonic, loop.call_soon, loop.call_later
 
 
+def after_turns(scheduler: Scheduler, turns: int, run: Callback, *args: Any) -> None:
+    """Each turn of the loop but the last only schedules the next."""
+    relay = [scheduler.call_soon] * (turns - 1)
+    scheduler.call_soon(*relay, run, *args)
+
+
 class Alarm:
     """One timer for many deadlines. `expire(now)` deals with the due ones and returns the next."""
 

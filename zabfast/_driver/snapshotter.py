@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from zabfast._native.callers.entries import as_bytes
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.snapshot import SnapshotWriter
 from zabfast._storage.store import Store
@@ -23,12 +24,16 @@ class Snapshotter:
         self._bytes_since = 0
         self._writer: SnapshotWriter | None = None
         self._chunks: Iterator[bytes] | None = None
-        # With no machine, a snapshot is only a ledger. These are the places where a trim can cut.
+        # With no machine, a snapshot is only a summary. These are the places where a trim can cut.
         self._marks: deque[LogSummary] = deque()
         self.taken = 0
 
+    @property
+    def is_writing(self) -> bool:
+        return self._writer is not None
+
     def on_applied(self, frame: Frame) -> None:
-        """Called between frames, when the machine's state is exactly the applied ledger's."""
+        """Called between frames, when the machine's state is exactly the applied summary's."""
         self._bytes_since += frame.size
         store = self._store
         if self._machine is None:
@@ -60,11 +65,11 @@ class Snapshotter:
         if mark:
             self._begin(mark, iter(()))
 
-    def _begin(self, ledger: LogSummary, chunks: object) -> None:
+    def _begin(self, summary: LogSummary, chunks: object) -> None:
         if not isinstance(chunks, Iterator):
             kind = type(chunks).__name__
             raise Stopped(f"snapshot() must return bytes or an iterator of bytes, not {kind}")
-        self._writer = self._store.begin_snapshot(ledger, stateless=self._machine is None)
+        self._writer = self._store.begin_snapshot(summary, stateless=self._machine is None)
         self._chunks = chunks
         self._write_slice(self._writer)
 
@@ -81,7 +86,7 @@ class Snapshotter:
         parts, size, deadline = [], 0, self._clock() + _SLICE_SECONDS
         for chunk in self._chunks:
             # Copied unless immutable, since the disk thread reads it later.
-            parts.append(chunk if type(chunk) is bytes else bytes(memoryview(chunk)))
+            parts.append(as_bytes(chunk))
             size += len(parts[-1])
             if size >= _SLICE_BYTES or self._clock() > deadline:
                 break

@@ -1,6 +1,7 @@
 """Reading committed batches back, from memory or from disk."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncIterator
 
@@ -8,49 +9,62 @@ from zabfast._driver.replica import Replica
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA, Frame
-from zabfast.errors import Compacted, DataDamaged
+from zabfast._native.wire.zxid import show
+from zabfast.errors import Compacted
 
 
 class Subscription(AsyncIterator[Batch]):
-    """The position is only a zxid, so a slow reader holds nothing up and pins nothing.
+    """The position is only a zxid, so a slow reader holds nothing up and keeps no log.
 
     Not a generator, which would end for good once a wait for it had timed out or been cancelled.
     """
 
     def __init__(self, replica: Replica, after: int) -> None:
-        self._replica, self._after = replica, after
+        self._replica, self._cursor = replica, replica.cursor(after)
         self._ready: deque[Batch] = deque()
+        self._unknown = False  # the position that it was given is not one of this log
+        # A position ahead of this node is sound only if the cluster has already passed it. That is
+        # asked now, as later entries could come to bear the same zxid.
+        if after > replica.applied and not replica.stopped:
+            replica.sync(math.inf).add_done_callback(lambda end: self._check_reach(after, end))
 
     async def __anext__(self) -> Batch:
-        replica = self._replica
+        replica, cursor = self._replica, self._cursor
         while not self._ready:
             replica.check_running()
-            if self._after >= replica.store.applied.zxid:
-                await replica.progress.next()
+            if self._unknown:
+                raise ValueError(
+                    f"this log has never held entry {show(cursor.position)}: that position is from"
+                    " another cluster, or from before a restore"
+                )
+            if cursor.position >= replica.applied:
+                await replica.next_progress()
             else:
-                self._read()
+                await self._read()
                 await asyncio.sleep(0)  # a reader that never waits must not starve the node
         return self._ready.popleft()
 
-    def _read(self) -> None:
-        replica, store, after = self._replica, self._replica.store, self._after
-        oldest = max(store.base, store.applied.trimmed)
-        if after < oldest:
+    def _check_reach(self, after: int, end: asyncio.Future[int]) -> None:
+        if not end.cancelled() and not end.exception() and end.result() < after:
+            self._unknown = True
+            self._replica.wake_readers()
+
+    async def _read(self) -> None:
+        replica, cursor, after = self._replica, self._cursor, self._cursor.position
+        if after < (oldest := replica.oldest):
             raise Compacted(f"the log no longer holds the entries up to {oldest:#x}", oldest)
-        try:
-            frames = store.read(after, store.applied.zxid)
-        except (DataDamaged, OSError) as error:
-            replica.halt(error)
+        frames = await cursor.read(replica.applied)
+        if frames and frames[0].previous < after < frames[0].first:
+            cursor.position, self._unknown = after, True
             return
         for frame in frames:
             if frame.kind == DATA:
                 rest = frame if frame.first > after else _rest(frame, after)
-                self._ready.append(Batch(rest, frame.incarnation == replica.incarnation))
-        self._after = frames[-1].last
+                self._ready.append(Batch(rest, replica.proposed(frame)))
 
 
 def _rest(frame: Frame, after: int) -> Frame:
     whole = Batch(frame, False)
     draft = Draft().extend(whole[i] for i in range(after + 1 - frame.first, frame.count))
-    rest = draft.seal(DATA, frame.origin, frame.incarnation, frame.sequence)
+    rest = draft.seal(DATA, frame.origin, frame.session, frame.sequence)
     return rest.stamp(after + 1, after, frame.leader_commit, frame.time)

@@ -1,7 +1,8 @@
 """How a connection starts: agree on a wire version, and prove the shared secret both ways.
 
 Each side sends a `Hello` with a fresh nonce, then an HMAC of both hellos. The dialler proves itself
-first, so a stranger who connects gets nothing to guess the secret from.
+first, so a stranger who connects gets nothing to guess the secret from. Two peers then each
+say whether they will keep the link, so that one which is refused never disturbs another.
 """
 
 import asyncio
@@ -9,19 +10,17 @@ import enum
 import hmac
 import secrets
 import ssl
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from zabfast._address import split_address
+from zabfast._identity import Introduction
+from zabfast._membership import FORMAT, Id, Natural
 from zabfast._native.wire.inbox import pack
 from zabfast._net.link import Link
-from zabfast._summary import Id, Natural
 from zabfast.config import Tls
 from zabfast.errors import ConfigError, ProtocolError
-
-WIRE_VERSIONS = (1, 1)  # the oldest and the newest that this release speaks
 
 
 class Purpose(enum.StrEnum):
@@ -30,11 +29,12 @@ class Purpose(enum.StrEnum):
 
 
 class Hello(msgspec.Struct, tag=True, frozen=True):
-    versions: tuple[int, int]
+    versions: tuple[int, int]  # the oldest and the newest that it speaks
     purpose: Purpose
     node: Id
-    incarnation: Natural
+    token: Natural = msgspec.field(name="incarnation")  # random for each start
     nonce: bytes
+    introduction: Introduction | None = None  # from a peer, since wire version 2
 
 
 class Proof(msgspec.Struct, tag=True, frozen=True):
@@ -45,61 +45,61 @@ class Refusal(msgspec.Struct, tag=True, frozen=True):
     reason: str
 
 
-T = TypeVar("T", Hello, Proof)
+class Verdict(msgspec.Struct, tag=True, frozen=True):
+    refusal: str | None = None
+    clone: bool = False
+    """The refused node's directory is also in use by an earlier start, which still lives."""
 
 
-@dataclass(frozen=True)
-class Greeting:
-    """Who is at the other end."""
+T = TypeVar("T", Hello, Proof, Verdict)
 
-    purpose: Purpose
-    node: int
-    incarnation: int
-    version: int
+
+class Speaker(Protocol):
+    """The node in whose name a handshake is made."""
+
+    id: int
+    token: int
+
+    def oldest_wire(self) -> int: ...
+    def introduce(self, to: int) -> Introduction: ...
 
 
 class Credentials:
-    def __init__(
-        self, secret: str | bytes | None, tls: Tls | None, node: int = 0, incarnation: int = 0
-    ) -> None:
+    def __init__(self, secret: str | bytes | None, tls: Tls | None) -> None:
         self._secret = secret.encode() if isinstance(secret, str) else secret or b""
-        self._node, self._incarnation = node, incarnation
         self.client_context = _context(tls, ssl.PROTOCOL_TLS_CLIENT) if tls else None
         self.server_context = _context(tls, ssl.PROTOCOL_TLS_SERVER) if tls else None
 
     async def dial(
-        self, address: str, purpose: Purpose, loop: asyncio.AbstractEventLoop | None = None
-    ) -> tuple[Link, Greeting]:
+        self, address: str, mine: Hello, loop: asyncio.AbstractEventLoop | None = None
+    ) -> tuple[Link, Hello]:
         """Connect, resolving the host name afresh. Raises `OSError` or `ProtocolError`."""
         host, port = split_address(address)
         loop = loop or asyncio.get_running_loop()
         _, link = await loop.create_connection(Link, host, port, ssl=self.client_context)
         try:
-            mine = self._say_hello(link, purpose)
-            hello, theirs = await _expect(link, Hello)
-            greeting = _agree(hello)
-            _send(link, Proof(self._mac(b"dialler", mine, theirs)))
-            await self._verify(link, self._mac(b"listener", mine, theirs))
+            first = _send(link, mine)
+            theirs, second = await _expect(link, Hello)
+            link.version = _agree(mine, theirs)
+            _send(link, Proof(self._mac(b"dialler", first, second)))
+            await self._verify(link, self._mac(b"listener", first, second))
         except BaseException:
             link.close("the handshake failed")
             raise
-        return link, greeting
+        return link, theirs
 
-    async def answer(self, link: Link) -> Greeting:
+    async def answer(self, link: Link, speaker: Speaker) -> Hello:
         try:
-            hello, theirs = await _expect(link, Hello)
-            greeting = _agree(hello)
-            mine = self._say_hello(link, hello.purpose)
-            await self._verify(link, self._mac(b"dialler", theirs, mine))
+            theirs, first = await _expect(link, Hello)
+            mine = node_hello(speaker, theirs.purpose, theirs.node)
+            link.version = _agree(mine, theirs)
+            second = _send(link, mine)
+            await self._verify(link, self._mac(b"dialler", first, second))
         except ProtocolError as error:
             _send(link, Refusal(str(error)))
             raise
-        _send(link, Proof(self._mac(b"listener", theirs, mine)))
-        return greeting
-
-    def _say_hello(self, link: Link, purpose: Purpose) -> bytes:
-        nonce = secrets.token_bytes(16)
-        return _send(link, Hello(WIRE_VERSIONS, purpose, self._node, self._incarnation, nonce))
+        _send(link, Proof(self._mac(b"listener", first, second)))
+        return theirs
 
     def _mac(self, side: bytes, first: bytes, second: bytes) -> bytes:
         return hmac.digest(self._secret, msgspec.msgpack.encode((side, first, second)), "sha256")
@@ -111,17 +111,42 @@ class Credentials:
         link.inbox.trust()
 
 
-def _agree(hello: Hello) -> Greeting:
-    version = min(hello.versions[1], WIRE_VERSIONS[1])
-    if version < max(hello.versions[0], WIRE_VERSIONS[0]):
+def node_hello(speaker: Speaker, purpose: Purpose, to: int) -> Hello:
+    introduction = speaker.introduce(to) if purpose is Purpose.PEER else None
+    versions, nonce = (speaker.oldest_wire(), FORMAT), secrets.token_bytes(16)
+    return Hello(versions, purpose, speaker.id, speaker.token, nonce, introduction)
+
+
+def command_hello() -> Hello:
+    return Hello((1, FORMAT), Purpose.ADMIN, 0, 0, secrets.token_bytes(16))
+
+
+async def exchange_verdicts(link: Link, mine: Verdict) -> Verdict:
+    """Say whether we will keep the link, and give what the peer says."""
+    if link.version == 1:
+        return Verdict()
+    _send(link, mine)
+    return (await _expect(link, Verdict))[0]
+
+
+def quote(reason: str) -> str:
+    """A peer's words, made fit for a log line."""
+    return ascii(reason[:200])[1:-1]
+
+
+def _agree(mine: Hello, theirs: Hello) -> int:
+    version = min(mine.versions[1], theirs.versions[1])
+    if version < max(mine.versions[0], theirs.versions[0]):
         raise ProtocolError(
-            f"wire versions {hello.versions} and {WIRE_VERSIONS} have none in common:"
+            f"wire versions {theirs.versions} and {mine.versions} have none in common:"
             " upgrade the older side"
         )
-    return Greeting(hello.purpose, hello.node, hello.incarnation, version)
+    if version > 1 and theirs.purpose is Purpose.PEER and theirs.introduction is None:
+        raise ProtocolError("it did not introduce itself")
+    return version
 
 
-def _send(link: Link, message: Hello | Proof | Refusal) -> bytes:
+def _send(link: Link, message: Hello | Proof | Refusal | Verdict) -> bytes:
     data = msgspec.msgpack.encode(message)
     link.write(pack(data))
     return data
@@ -129,13 +154,14 @@ def _send(link: Link, message: Hello | Proof | Refusal) -> bytes:
 
 async def _expect(link: Link, kind: type[T]) -> tuple[T, bytes]:
     data = await link.receive()
-    assert isinstance(data, bytes), "an untrusted inbox takes no frames"
+    if not isinstance(data, bytes):
+        raise ProtocolError("its handshake is out of order")
     try:
         message = _decode(data)
     except (ValueError, RecursionError):
         raise ProtocolError("it does not speak zabfast's peer protocol") from None
     if isinstance(message, Refusal):
-        raise ProtocolError(f"refused: {ascii(message.reason[:200])[1:-1]}")
+        raise ProtocolError(f"refused: {quote(message.reason)}")
     if not isinstance(message, kind):
         raise ProtocolError("its handshake is out of order")
     return message, data
@@ -156,4 +182,4 @@ def _context(tls: Tls, side: int) -> ssl.SSLContext:
     return context
 
 
-_decode = msgspec.msgpack.Decoder(Hello | Proof | Refusal).decode
+_decode = msgspec.msgpack.Decoder(Hello | Proof | Refusal | Verdict).decode

@@ -16,6 +16,7 @@ class Link(asyncio.BufferedProtocol):
     def __init__(self, on_connect: Callable[["Link"], None] | None = None) -> None:
         self.inbox = Inbox()
         self.closed: str | None = None  # why
+        self.version = 0  # of the wire, once agreed
         self.silent_ticks = 0
         self._on_connect = on_connect
         self._on_data: Callable[[], None] = self._wake_receiver

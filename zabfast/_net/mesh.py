@@ -12,7 +12,17 @@ from random import Random
 from typing import Any, Protocol
 
 from zabfast._address import split_address
-from zabfast._net.handshake import Credentials, Greeting, Purpose
+from zabfast._identity import Introduction
+from zabfast._net.handshake import (
+    Credentials,
+    Hello,
+    Purpose,
+    Speaker,
+    Verdict,
+    exchange_verdicts,
+    node_hello,
+    quote,
+)
 from zabfast._net.link import Link, describe
 from zabfast.config import Config
 from zabfast.errors import ConfigError, ProtocolError
@@ -24,7 +34,16 @@ _FIRST_RETRY_SECONDS = 0.01
 _YOUNG_SECONDS = 1.0  # a link that dies sooner counts as one more failed attempt
 
 
-class Listener(Protocol):
+class Listener(Speaker, Protocol):
+    def meet(self, peer: int, other: Introduction) -> str | None:
+        """Hear what a node says that meant to reach us. Gives the reason to refuse it, if any."""
+
+    def prefers(self, peer: int, newcomer: Introduction) -> bool: ...
+    async def is_alive(self, peer: int) -> bool:
+        """Whether the process behind that peer's link answers, before the link closes."""
+
+    def on_clone(self) -> None: ...
+    def on_peer_down(self, peer: int) -> None: ...
     def on_link_up(self, peer: int) -> None: ...
     def on_link_down(self, peer: int) -> None: ...
     def on_data(self, peer: int, link: Link) -> None: ...
@@ -32,7 +51,7 @@ class Listener(Protocol):
 
 @dataclass(frozen=True)
 class _Origin:
-    incarnation: int
+    hello: Hello
     dialler: int
     time: float
 
@@ -41,7 +60,6 @@ class Mesh:
     def __init__(
         self,
         config: Config,
-        incarnation: int,
         loop: asyncio.AbstractEventLoop,
         random: Random,
         listener: Listener,
@@ -49,7 +67,7 @@ class Mesh:
     ) -> None:
         self._config, self._loop, self._random = config, loop, random
         self._listener, self._serve_admin = listener, serve_admin
-        self._credentials = Credentials(config.secret, config.tls, config.id, incarnation)
+        self._credentials = Credentials(config.secret, config.tls)
         self._patience = min(2 * config.timeout, 10)  # for connecting and the handshake
         self._server: asyncio.Server | None = None
         self._closed = False
@@ -60,8 +78,11 @@ class Mesh:
         self._strangers: dict[Link, None] = {}  # oldest first
         self._admins: set[Link] = set()
         self._tasks: dict[asyncio.Task[None], None] = {}
+        self._refusals: dict[int, str] = {}  # the latest that was logged, for each id
         self.links: dict[int, Link] = {}
         self.problems: dict[int, str] = {}  # why there is no link
+        self.address = ""  # as bound
+        self.exposed = False  # other machines can reach it
 
     async def bind(self) -> None:
         config, loop = self._config, self._loop
@@ -69,8 +90,8 @@ class Mesh:
         try:
             found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             hosts = sorted({str(each[4][0]) for each in found})
-            exposed = not all(ipaddress.ip_address(each).is_loopback for each in hosts)
-            if exposed and not (config.secret or config.tls):
+            self.exposed = not all(ipaddress.ip_address(each).is_loopback for each in hosts)
+            if self.exposed and not (config.secret or config.tls):
                 raise ConfigError(
                     f"{config.bind_address} is reachable from other machines, so anyone could"
                     " write to this node: give every node the same secret=, or tls="
@@ -83,6 +104,8 @@ class Mesh:
                 ssl=context,
                 ssl_handshake_timeout=self._patience if context else None,
             )
+            port = port or self._server.sockets[0].getsockname()[1]
+            self.address = f"{config.bind_address.rpartition(':')[0]}:{port}"
         except OSError as error:
             remedy = (
                 "stop whatever is using the port, or choose another"
@@ -131,7 +154,7 @@ class Mesh:
         task.add_done_callback(self._tasks.pop)
 
     def _lacks(self, peer: int) -> bool:
-        return peer in self._addresses and peer not in self.links and not self._closed
+        return peer in self._addresses and peer not in self.links and self._server is not None
 
     def _keep_dialling(self, peer: int) -> None:
         if self._lacks(peer) and peer not in self._dialling:
@@ -141,25 +164,43 @@ class Mesh:
     async def _dial(self, peer: int) -> None:
         while True:
             delay = self._delays.get(peer, 0)
-            await asyncio.sleep(delay * self._random.uniform(0.5, 1))
+            await self._sleep(delay * self._random.uniform(0.5, 1))
             if not self._lacks(peer):
                 self._dialling.remove(peer)
                 return
             self._delays[peer] = min(max(2 * delay, _FIRST_RETRY_SECONDS), self._config.timeout / 2)
-            address = self._addresses[peer]
             try:
                 async with asyncio.timeout(self._patience):
-                    link, greeting = await self._credentials.dial(address, Purpose.PEER, self._loop)
-                if greeting.node != peer:
-                    link.close("wrong node")
-                    raise ProtocolError(f"{address} is node {greeting.node}")
+                    await self._dial_once(peer, self._addresses[peer])
             except (OSError, UnicodeError, ProtocolError) as error:
                 if peer not in self.links:
-                    self._note(
-                        peer, describe(error), alarming=not isinstance(error, ConnectionError)
-                    )
-            else:
-                self._adopt(link, greeting, self._config.id)
+                    alarming = not isinstance(error, ConnectionError)
+                    self._note(peer, describe(error), alarming=alarming)
+                if isinstance(error, ConnectionRefusedError):
+                    self._listener.on_peer_down(peer)
+
+    async def _dial_once(self, peer: int, address: str) -> None:
+        mine = node_hello(self._listener, Purpose.PEER, peer)
+        link, hello = await self._credentials.dial(address, mine, self._loop)
+        self._strangers[link] = None
+        try:
+            if hello.node != peer:
+                raise ProtocolError(f"{address} is node {hello.node}")
+            await self._admit(link, hello, self._config.id)
+        except BaseException:
+            link.close("it was refused", flush=True)
+            raise
+        finally:
+            self._strangers.pop(link, None)
+
+    async def _sleep(self, seconds: float) -> None:
+        """On the node's own timers, which the simulator can pause."""
+        woken = asyncio.Event()
+        timer = self._loop.call_later(seconds, woken.set)
+        try:
+            await woken.wait()
+        finally:
+            timer.cancel()
 
     def _on_accept(self, link: Link) -> None:
         if self._closed:
@@ -175,16 +216,16 @@ class Mesh:
     async def _answer(self, link: Link) -> None:
         try:
             async with asyncio.timeout(self._patience):
-                greeting = await self._credentials.answer(link)
+                hello = await self._credentials.answer(link, self._listener)
+                if hello.purpose is Purpose.PEER:
+                    await self._admit(link, hello, hello.node)
+                    return
         except (OSError, ProtocolError) as error:
             log.debug("node %d refused a connection: %s", self._config.id, describe(error))
             link.close(describe(error), flush=True)
             return
         finally:
             self._strangers.pop(link, None)
-        if greeting.purpose is Purpose.PEER:
-            self._adopt(link, greeting, greeting.node)
-            return
         self._admins.add(link)
         try:
             await self._serve_admin(link)
@@ -194,17 +235,56 @@ class Mesh:
             self._admins.discard(link)
             link.close("done", flush=True)
 
-    def _adopt(self, link: Link, greeting: Greeting, dialler: int) -> None:
-        peer, rival = greeting.node, self._origins.get(greeting.node)
+    async def _admit(self, link: Link, hello: Hello, dialler: int) -> None:
+        """Make this the link to a peer that has proved itself, unless either side refuses."""
+        peer = hello.node
+        mine = await self._judge(hello)
+        if mine.refusal and self._refusals.get(peer) != mine.refusal:
+            self._refusals[peer] = mine.refusal
+            log.warning("node %d refuses a node %d: %s", self._config.id, peer, mine.refusal)
+        theirs = await exchange_verdicts(link, mine)
+        if theirs.clone:
+            self._listener.on_clone()
+        if refusal := mine.refusal or (theirs.refusal and f"refused: {quote(theirs.refusal)}"):
+            raise ProtocolError(refusal)
+        self._adopt(link, hello, dialler)
+
+    async def _judge(self, hello: Hello) -> Verdict:
+        me, peer, other = self._config.id, hello.node, hello.introduction
+        if other and other.to != me:
+            return Verdict(f"it dialled node {me} at an address that it has for node {other.to}")
+        if peer == me:
+            return Verdict(f"both have the id {me}")
+        if other and (refusal := self._listener.meet(peer, other)):
+            return Verdict(refusal)
+        holder = self._origins.get(peer)
+        if not holder or self._displaces(hello, holder) or not await self._listener.is_alive(peer):
+            return Verdict()
+        # One directory's starts never overlap, as it is locked. So if the earlier one still lives,
+        # the later is running on a copy.
+        first = holder.hello.introduction
+        clone = first and other and first.directory == other.directory
+        return Verdict(
+            f"another process is running as node {peer}: stop one of the two",
+            clone=bool(clone and first and other and first.start.count <= other.start.count),
+        )
+
+    def _displaces(self, hello: Hello, holder: _Origin) -> bool:
+        if hello.token == holder.hello.token:
+            return True  # the same process, which would not dial if it still had a link
+        return bool(hello.introduction and self._listener.prefers(hello.node, hello.introduction))
+
+    def _adopt(self, link: Link, hello: Hello, dialler: int) -> None:
+        peer, holder = hello.node, self._origins.get(hello.node)
         # When both ends dial at once, both keep the link that the higher id dialled.
-        outranked = rival and rival.incarnation == greeting.incarnation and rival.dialler > dialler
-        if link.closed or outranked or peer == self._config.id:
+        outranked = holder and holder.hello.token == hello.token and holder.dialler > dialler
+        if link.closed or outranked or (holder and not self._displaces(hello, holder)):
             link.close("not needed", flush=True)
             return
-        if rival:
+        if holder:
             self.links[peer].close("replaced")
         self.links[peer] = link
-        self._origins[peer] = _Origin(greeting.incarnation, dialler, self._loop.time())
+        self._origins[peer] = _Origin(hello, dialler, self._loop.time())
         self.problems.pop(peer, None)
         self._listener.on_link_up(peer)
         if not link.closed:

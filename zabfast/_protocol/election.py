@@ -4,115 +4,126 @@ Votes rank by (currentEpoch, last logged zxid, id), and a majority of identical 
 candidate. That only makes a good guess; discovery is what makes the choice safe.
 
 Links are ordered, and a node keeps each peer's latest notification for as long as the link lives.
-So no vote is ever stale or lost, and there are no rounds and no resends. A node votes only for a
-peer that it has a link to, and that votes for itself.
+So no vote is ever lost, and there are no rounds and no resends. A node votes only for a peer that
+it has a link to, and that votes for itself.
 """
 
-from typing import TYPE_CHECKING, Any
+import enum
 
-from zabfast._protocol.conduct import Conduct
-from zabfast._protocol.mandate import Mandate, mandates_open_to
+from zabfast._protocol import electorate
+from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.messages import Notification, Role
-
-if TYPE_CHECKING:
-    from zabfast._protocol.peer import Peer
+from zabfast._protocol.role import Follow, Lead, RoleState
 
 FINALIZE_SECONDS = 0.003
 _SUCCESSOR_TICKS = 2
 
 
-class Election(Conduct):
-    role = Role.LOOKING
+class Phase(enum.Enum):
+    DRAINING = enum.auto()
+    """A vote advertises the log and the epochs, so first they must be durable."""
+    VOTING = enum.auto()
+    FINALIZING = enum.auto()
+    """It has had a majority, but a better vote may be on its way."""
+    FINAL = enum.auto()
 
-    def __init__(self, peer: "Peer", successor: int | None) -> None:
-        super().__init__(peer)
+
+class Election(RoleState):
+    def __init__(self, context: Context, successor: int | None) -> None:
+        super().__init__(context)
+        self._phase = Phase.DRAINING
         self._successor = successor
-        self._drained = False
         self._ticks = 0
-        self._finalizing = self._final = False
 
     def start(self) -> None:
-        # A vote advertises the log and the epochs, so they must be durable and stay as they are.
-        if self.store.idle:
-            self._on_drained()
+        # Said even if another role follows at once: it is what ends our part in the old epoch.
+        self._context.claim(Claim(Role.LOOKING, successor=self._successor))
+        if self._log.idle:
+            self._enter(Phase.VOTING)
         else:
-            self.store.save(self.if_current(self._on_drained))
-
-    def claims(self) -> dict[str, Any]:
-        return {"drained": self._drained, "successor": self._successor}
+            self._history.when_durable(self.unless_ended(lambda: self._enter(Phase.VOTING)))
 
     def on_news(self, sender: int) -> None:
         self._decide()
 
     def on_tick(self) -> None:
         self._ticks += 1
-        if self._ticks == _SUCCESSOR_TICKS:
+        if self._ticks >= _SUCCESSOR_TICKS:
             self._successor = None
-            self._decide()
-
-    def _on_drained(self) -> None:
-        self._drained = True
         self._decide()
 
-    def _on_finalized(self) -> None:
-        self._final = True
+    def _enter(self, phase: Phase) -> None:
+        self._phase = phase
         self._decide()
 
     def _decide(self) -> None:
-        if not self._drained:
+        if self._phase is Phase.DRAINING:
             return
-        peer, me = self.peer, self.peer.notification()
-        leaders = [id for id, each in peer.heard.items() if self._may_follow(me, each)]
-        if leaders:
-            peer.follow(max(leaders, key=lambda id: _leader_rank(peer.heard[id])))
+        context, me = self._context, self._context.notification()
+        heard = context.heard
+        if len({each.cluster for each in heard.values()} - {0}) > 1:
+            heard = {}  # a blank node cannot tell which of two clusters is its own
+        if leaders := [id for id, each in heard.items() if self._may_follow(me, each)]:
+            self.end(Follow(max(leaders, key=lambda id: _leader_rank(heard[id]))))
             return
 
-        looking = {id: each for id, each in peer.heard.items() if each.drained} | {peer.id: me}
-        successor = self._named_successor(me)
+        looking = {id: each for id, each in heard.items() if each.drained}
         rivals = [
             (each.history, id)
             for id, each in looking.items()
-            if id != peer.id and each.vote == id and each.history >= me.history
+            if each.vote == id and each.history >= me.history
         ]
         no_better = {id: each for id, each in looking.items() if each.history <= me.history}
-        if self._mandate(me, no_better):
-            rivals.append((me.history, peer.id))
+        if self._may_stand(me) and electorate.elects(me, no_better | {context.id: me}):
+            rivals.append((me.history, context.id))
+        successor = self._named_successor()
         rivals = [rival for rival in rivals if successor in (None, rival[1])]
-        self.vote = max(rivals)[1] if rivals else None
-        peer.announce()
-        if self.vote != peer.id:
+        vote = max(rivals)[1] if rivals else None
+        context.claim(Claim(Role.LOOKING, vote, drained=True, successor=self._successor))
+        if vote == context.id:
+            backers = {id: each for id, each in no_better.items() if each.vote == vote}
+            self._count(me, backers, named=successor is not None)
+
+    def _count(self, me: Notification, backers: dict[int, Notification], *, named: bool) -> None:
+        context = self._context
+        if not electorate.elects(me, backers | {context.id: me}):
             return
+        undecided = (context.heard.keys() & me.membership.voters.keys()) - backers.keys()
+        if self._phase is Phase.FINAL or named or not undecided:
+            self.end(Lead())
+        elif self._phase is Phase.VOTING:
+            self._phase = Phase.FINALIZING
+            finalize = self.unless_ended(lambda: self._enter(Phase.FINAL))
+            context.driver.call_later(FINALIZE_SECONDS, finalize)
 
-        backers = {id: each for id, each in no_better.items() if each.vote == peer.id}
-        if mandate := self._mandate(me, backers | {peer.id: me}):
-            undecided = (peer.heard.keys() & me.membership.voters.keys()) - backers.keys()
-            if self._final or successor is not None or not undecided:
-                peer.lead(mandate)
-            elif not self._finalizing:  # a better vote may be on its way
-                self._finalizing = True
-                self.driver.call_later(FINALIZE_SECONDS, self.if_current(self._on_finalized))
+    def _may_stand(self, me: Notification) -> bool:
+        if not me.cluster and any(each.cluster for each in self._context.heard.values()):
+            return False  # a seed is within reach, and its history must not be passed over
+        return electorate.may_stand(self._context.id, me)
 
-    def _mandate(self, me: Notification, backers: dict[int, Notification]) -> Mandate | None:
-        if self.peer.id not in me.membership.voters:
-            return None
-        mandates = mandates_open_to(me, self.peer.heard)
-        return next((each for each in mandates if each.is_met(me, backers)), None)
-
-    def _named_successor(self, me: Notification) -> int | None:
+    def _named_successor(self) -> int | None:
         """While a leader that handed over names a node within reach, only that node stands."""
-        for each in (me, *self.peer.heard.values()):
-            if each.successor == self.peer.id or each.successor in self.peer.heard:
-                return each.successor
+        heard = self._context.heard
+        for successor in (self._successor, *(each.successor for each in heard.values())):
+            if successor == self._context.id or successor in heard:
+                return successor
         return None
 
     def _may_follow(self, me: Notification, other: Notification) -> bool:
         """A leader's own word is enough, since discovery checks it."""
         if other.role is not Role.LEADING or 0 < other.epoch < me.accepted_epoch:
             return False
+        # Judged by its membership, since ours may lack the entry that admitted us.
+        id, membership = self._context.id, other.membership
         if other.established:
-            return other.membership.knows(self.peer.id)
-        # By the candidate's membership: ours may lack the entry that made us a voter.
-        return self.peer.id in other.membership.voters and other.history >= me.history
+            # One that was removed follows to learn of it. A blank one waits to be added again.
+            return id in membership.members or (id in membership.retired and me.cluster != 0)
+        if other.history < me.history or id not in membership.voters:
+            return False
+        if not membership.is_founded:
+            return electorate.would_found(membership, id, me)
+        first_epoch = not other.current_epoch and membership.format > 1
+        return first_epoch or electorate.is_pinned(membership, id, me)
 
 
 def _leader_rank(leader: Notification) -> tuple[int, bool, tuple[int, int]]:

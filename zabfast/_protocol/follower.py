@@ -1,177 +1,153 @@
-"""FOLLOWING or OBSERVING: one session with one leader, from discovery to broadcast."""
+"""FOLLOWING or OBSERVING: one attempt to keep step with one leader, from discovery to broadcast."""
 
-from typing import TYPE_CHECKING
+import enum
+from functools import partial
 
 from zabfast._native.wire.frame import Frame
-from zabfast._native.wire.zxid import show
+from zabfast._native.wire.zxid import epoch_of, show
 from zabfast._protocol import messages as m
-from zabfast._protocol.conduct import Conduct
+from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.ports import SnapshotWriter
+from zabfast._protocol.role import Look, RoleState
 from zabfast.errors import ProtocolError
 
-if TYPE_CHECKING:
-    from zabfast._protocol.peer import Peer
 
-_TRUST_BARRIER = 0  # the driver numbers its own barriers from 1
+class Phase(enum.IntEnum):
+    DISCOVERY = enum.auto()
+    """It has sent FOLLOWERINFO."""
+    PROMISED = enum.auto()
+    SNAPSHOT = enum.auto()
+    """It is being sent one."""
+    MATCHED = enum.auto()
+    """Its log is a prefix of the leader's."""
+    SYNCED = enum.auto()
+    """Its log holds the epoch's whole initial history."""
 
 
-class Follower(Conduct):
-    role = m.Role.FOLLOWING
+_MATCHED = Phase.MATCHED  # for each frame: an enum's members are slow to look up
 
-    def __init__(self, peer: "Peer", leader: int, session: int) -> None:
-        super().__init__(peer)
-        self.vote = self._leader = leader
-        self._session = session
-        self._info: m.LeaderInfo | None = None
+
+class Follower(RoleState):
+    leader: int
+
+    def __init__(self, context: Context, leader: int) -> None:
+        super().__init__(context)
+        self.leader = leader
+        self._phase = Phase.DISCOVERY
+        self._attempt = context.driver.random_id()
+        self._send = partial(context.links.send, leader)
+        self._epoch = self._acked = self._snapshot_zxid = 0
         self._snapshot: SnapshotWriter | None = None
-        self._matched = False  # our log is a prefix of the leader's
-        self._synced = False  # and reaches NEWLEADER's zxid
-        self._acked = 0
 
     def start(self) -> None:
-        self._send(m.FollowerInfo(self._session, self.store.state.accepted_epoch))
+        self._context.claim(Claim(m.Role.FOLLOWING, self.leader))
+        self._send(m.FollowerInfo(self._attempt, self._log.identity.accepted_epoch))
 
     def stop(self) -> None:
         if self._snapshot:
             self._snapshot.discard()
 
-    def submit(self, request: Frame | m.Barrier | m.Change) -> None:
+    def submit(self, request: m.Request) -> None:
         if isinstance(request, Frame):
-            self.driver.send_frame(self._leader, request)
+            self._context.links.send_frame(self.leader, request)
         else:
             self._send(request)
 
     def on_news(self, sender: int) -> None:
-        leader = self.peer.heard.get(self._leader)
+        leader = self._context.heard.get(self.leader)
         if leader is None or leader.role is not m.Role.LEADING:
-            self.peer.look(f"leader {self._leader} {'stepped down' if leader else 'is gone'}")
-        elif self._synced:
-            self._earn_trust()
+            self.end(Look(f"leader {self.leader} {'stepped down' if leader else 'is gone'}"))
 
     def on_frame(self, sender: int, frame: Frame) -> None:
-        if sender != self._leader or self._info is None:
+        if sender != self.leader or not self._epoch:
             return
-        last = self.store.tail.zxid
-        if not self._matched or not frame.continues(last):
+        last = self._log.tail.zxid
+        if self._phase < _MATCHED or not frame.continues(last):
             raise ProtocolError(f"proposal {show(frame.first)} does not follow {show(last)}")
-        self.store.append(frame)
-        if frame.leader_commit > self.peer.committed:
-            self.peer.committed = frame.leader_commit
+        if epoch_of(frame.first) > self._epoch:
+            raise ProtocolError(f"proposal {show(frame.first)} is not of epoch {self._epoch}")
+        self._history.append(frame)
+        self._history.commit_to(frame.leader_commit)
 
     def on_durable(self) -> None:
-        durable = self.store.durable
-        if self._matched and durable > self._acked:
+        durable = self._log.durable
+        if durable > self._acked and self._phase >= _MATCHED:
             self._acked = durable
             self._send(m.Ack(durable))
 
     def on_message(self, sender: int, message: m.Message) -> None:
-        if sender != self._leader:
+        if sender != self.leader:
             return
-        if self._info is None:
-            # Whatever comes before our LEADERINFO was meant for an earlier session.
-            if isinstance(message, m.LeaderInfo) and message.session == self._session:
-                self._promise(message)
-            return
+        phase, last = self._phase, self._log.tail.zxid
         match message:
-            case m.Commit() if self._matched and message.zxid <= self.store.tail.zxid:
-                self.peer.committed = max(self.peer.committed, message.zxid)
+            case m.Commit() if phase >= _MATCHED and message.zxid <= last:
+                self._history.commit_to(message.zxid)
+            case m.LeaderInfo() if phase is Phase.DISCOVERY and message.attempt == self._attempt:
+                self._promise(message)
+            case _ if not self._epoch:
+                pass  # whatever comes before our LEADERINFO was meant for an earlier attempt
             case m.Probe():
                 self._send(m.AckProbe(message.number))
-            case m.Passed() if message.number == _TRUST_BARRIER:
-                self._trust_as_observer()
             case m.Passed() | m.Changed():
-                self.driver.reply(message)
-            case m.Diff() | m.Trunc() if not self._matched:
-                self._adopt_cluster(self._info)
+                self._context.driver.reply(message)
+            case m.Diff() | m.Trunc() if phase is Phase.PROMISED:
                 self._match(message.zxid)
-            case m.Snap() if not self._matched and message.ledger.zxid > self.store.tail.zxid:
-                self._adopt_cluster(self._info)
-                self._snapshot = self.store.begin_snapshot(message.ledger, message.stateless)
-            case m.SnapChunk() if self._snapshot and message.data:
-                self._snapshot.write(message.data, self.if_current(self._ack_chunk))
+            case m.Snap() if phase is Phase.PROMISED and message.summary.zxid > last:
+                self._phase, self._snapshot_zxid = Phase.SNAPSHOT, message.summary.zxid
+                self._snapshot = self._log.begin_snapshot(message.summary, message.stateless)
             case m.SnapChunk() if self._snapshot:
-                self._snapshot.finish(self.if_current(self._install_snapshot))
-            case m.NewLeader() if self._matched and message.zxid == self.store.tail.zxid:
-                self._accept_leader(self._info.epoch)
-            case m.UpToDate() if self._synced:
-                self._serve()
+                self._take_chunk(self._snapshot, message.data)
+            case m.NewLeader() if phase is Phase.MATCHED and message.zxid == last:
+                self._accept_leader()
+            case m.UpToDate() if phase is Phase.SYNCED:
+                self.serving = True
             case _:
                 raise ProtocolError(f"the leader sent an unexpected {type(message).__name__}")
 
     def _promise(self, info: m.LeaderInfo) -> None:
-        state, logged = self.store.state, self.store.tail.zxid
-        if info.epoch < state.accepted_epoch:
-            self.peer.look(f"leader {self._leader} offers an old epoch")
+        identity = self._log.identity
+        if info.epoch < identity.accepted_epoch:
+            self.end(Look(f"leader {self.leader} offers an old epoch"))
             return
-        if logged and info.cluster != state.cluster:
+        if not (info.cluster and info.epoch) or identity.cluster not in (0, info.cluster):
             raise ProtocolError("the leader belongs to another cluster")
-        self._info = info
-        promise = m.AckEpoch(info.epoch > state.accepted_epoch, state.current_epoch, logged)
-        self.store.save(
-            self.if_current(lambda: self._send(promise)),
-            accepted_epoch=info.epoch,
-            # A cluster that is being founded has nothing yet that we could have forgotten.
-            trusted=state.trusted or info.founding,
-        )
-        self.peer.announce()
-
-    def _adopt_cluster(self, info: m.LeaderInfo) -> None:
-        state = self.store.state
-        if state.cluster != info.cluster and state.current_epoch:
-            self.store.save(current_epoch=0, trusted=False)  # they meant something elsewhere
-        self.store.adopt_cluster(info.cluster, info.founders)
+        self._phase, self._epoch = Phase.PROMISED, info.epoch
+        fresh = info.epoch > identity.accepted_epoch
+        promise = m.AckEpoch(fresh, identity.current_epoch, self._log.tail.zxid)
+        self._history.join(info.cluster, info.founders)
+        self._history.promise(info.epoch)
+        self._history.when_durable(self.unless_ended(lambda: self._send(promise)))
+        self._context.announce()
 
     def _match(self, shared: int) -> None:
         """Drop what the leader's log lacks. None of that can have been committed."""
-        if shared < self.peer.committed or self.store.floor(shared) != shared:
+        if shared < self._history.committed or self._log.floor(shared) != shared:
             raise ProtocolError(f"the leader's history does not meet ours at {show(shared)}")
-        if shared < self.store.tail.zxid:
-            self.store.truncate(shared)
-        self._matched, self._acked = True, shared
+        if shared < self._log.tail.zxid:
+            self._context.driver.trace("TRUNC")
+            self._history.truncate(shared)
+        self._phase, self._acked = Phase.MATCHED, shared
 
-    def _install_snapshot(self) -> None:
-        self.store.keep_snapshot(self._snapshot)
+    def _take_chunk(self, snapshot: SnapshotWriter, data: bytes) -> None:
+        if data:
+            snapshot.write(data, self.unless_ended(lambda: self._send(m.AckChunk())))
+        else:
+            snapshot.finish(self.unless_ended(lambda: self._install(snapshot)))
+
+    def _install(self, snapshot: SnapshotWriter) -> None:
+        self._context.driver.trace("SNAP")
         self._snapshot = None
-        self.peer.committed = self.store.tail.zxid
-        self._match(self.store.tail.zxid)
-        self._ack_chunk()
-
-    def _ack_chunk(self) -> None:
+        self._history.install(snapshot, self._snapshot_zxid)
+        self._phase, self._acked = Phase.MATCHED, self._snapshot_zxid
         self._send(m.AckChunk())
 
-    def _accept_leader(self, epoch: int) -> None:
+    def _accept_leader(self) -> None:
         # The store keeps order, so currentEpoch never reaches the disk before the history does.
-        self._synced = True
-        self.store.save(current_epoch=epoch, damaged=False)
-        self._earn_trust()
-        self.store.save(self.if_current(lambda: self._send(m.AckNewLeader(self.store.durable))))
+        self._context.driver.trace("NEWLEADER")
+        self._phase = Phase.SYNCED
+        self._history.finish_sync(self._epoch)
+        self._history.when_durable(self.unless_ended(self._ack_new_leader))
 
-    def _serve(self) -> None:
-        self.serving = True
-        if not self.store.state.trusted:
-            self._send(m.Barrier(_TRUST_BARRIER))
-
-    def _earn_trust(self) -> None:
-        """Any promise that this id once made, another voter made too: the candidate.
-
-        So if none of them is beyond this leader's epoch, having synced to the end of its log
-        makes up for all that a lost disk forgot.
-        """
-        state, promises = self.store.state, self.peer.promises
-        voters = self.store.tail.membership.voters
-        if state.trusted or self.peer.id not in voters:
-            return
-        others = voters.keys() - {self.peer.id}
-        if all(id in promises and promises[id] <= state.current_epoch for id in others):
-            self.store.save(trusted=True)
-            self.peer.announce()
-
-    def _trust_as_observer(self) -> None:
-        """The barrier proved this leader current, and in its log we have never had a vote."""
-        # Not "in observers": the entry that admits us may still be uncommitted.
-        if self.peer.id not in self.store.tail.membership.voters:
-            self.store.save(trusted=True)
-            self.peer.announce()
-
-    def _send(self, message: m.Message) -> None:
-        self.driver.send(self._leader, message)
+    def _ack_new_leader(self) -> None:
+        self._context.announce()
+        self._send(m.AckNewLeader(self._log.durable))

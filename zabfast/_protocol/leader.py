@@ -1,253 +1,367 @@
-"""LEADING, once the epoch is established: broadcast, read barriers and hand-over."""
+"""LEADING: establishing an epoch, taking each learner into it, and giving it up again."""
 
-from collections import deque
-from typing import TYPE_CHECKING
+import enum
+from collections.abc import Iterable
 
-from zabfast._native.broadcast.quorum import Quorum
-from zabfast._native.wire.frame import MEMBERSHIP, Frame
-from zabfast._native.wire.zxid import next_zxid
+from msgspec.structs import replace
+
+from zabfast._membership import Membership
+from zabfast._native.wire.frame import MEMBERSHIP, SESSION, Frame
+from zabfast._protocol import electorate, learner_handler
 from zabfast._protocol import messages as m
-from zabfast._protocol.candidate import Candidate
-from zabfast._protocol.conduct import TICKS_PER_TIMEOUT
-from zabfast._protocol.learner import Learner
-from zabfast._protocol.mandate import Mandate
+from zabfast._protocol.broadcast import Broadcast
+from zabfast._protocol.context import Claim, Context
+from zabfast._protocol.learner_handler import LearnerHandler
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.reconfig import Reconfigurer
-from zabfast._summary import Membership, encode_membership
+from zabfast._protocol.role import Look, RoleState
+from zabfast._summary import Opening, encode_entry
 from zabfast.errors import ProtocolError
 
-if TYPE_CHECKING:
-    from zabfast._protocol.peer import Peer
-
-_HAND_OVER_TICKS = 3
+_MAX_PATIENCE = 16 * TICKS_PER_TIMEOUT
 _STALL_TICKS = 2 * TICKS_PER_TIMEOUT
+_HAND_OVER_TICKS = 3
+_LEAST_REIGN_SECONDS = 0.1
+
+LearnerPhase = learner_handler.Phase
 
 
-class Leader(Candidate):
-    def __init__(self, peer: "Peer", mandate: Mandate) -> None:
-        super().__init__(peer, mandate)
-        self.inherited = self.store.tail.zxid  # the end of the initial history
-        self.successor: int | None = None
-        self._reconfigurer = Reconfigurer(self)
-        self._durable = self.inherited
-        self._acks = self._probes = Quorum([peer.id])  # until `_establish` recounts
-        self._probe = 0
-        self._barriers: deque[tuple[int, int, m.Passed]] = deque()  # (probe, origin, reply)
-        self._telling = False
-        self._hand_over_ticks = self._stalled_ticks = self._disk_progress = 0
+class Phase(enum.IntEnum):
+    GATHERING = enum.auto()
+    """It waits for FOLLOWERINFO from a quorum, to choose an epoch above all of theirs."""
+    PROMISING = enum.auto()
+    """Its own promise is on its way to the disk."""
+    DISCOVERY = enum.auto()
+    """It waits for a quorum of promises."""
+    ACCEPTING = enum.auto()
+    """It synchronises the voters. Its own currentEpoch is on its way to the disk."""
+    SYNCHRONISATION = enum.auto()
+    """It waits for ACK-NEWLEADER from a quorum."""
+    BROADCAST = enum.auto()
+
+
+class Leader(RoleState):
+    """Each event records what it learned and calls `_advance`, which takes the steps now due."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.leader = context.id
+        self.epoch = 0
+        self.broadcast: Broadcast | None = None
+        self._reconfigurer: Reconfigurer | None = None
+        self._phase = Phase.GATHERING
+        self._learners: dict[int, LearnerHandler] = {}
+        self._successor: int | None = None
+        self._settled = False
+        self._quiet_ticks = self._hand_over_ticks = self._progress = 0
+
+    def start(self) -> None:
+        self._claim()
+        self._advance()
+
+    def stop(self) -> None:
+        for learner in self._learners.values():
+            learner.close()
+        self._learners.clear()
 
     # Events
 
-    def submit(self, request: Frame | m.Barrier | m.Change) -> None:
+    def submit(self, request: m.Request) -> None:
+        assert self.broadcast is not None
         if isinstance(request, Frame):
-            self._propose_once(request)
+            self.broadcast.propose_once(request)
         else:
-            self._on_request(self.peer.id, request)
+            self._on_request(self._context.id, request)
 
     def on_frame(self, sender: int, frame: Frame) -> None:
-        learner = self.learners.get(sender)
-        if learner and learner.synced and self.serving:
-            if frame.origin != sender or frame.kind == MEMBERSHIP:
-                raise ProtocolError("it forwarded a frame that is not its own")
-            if sender in self.store.tail.membership.retired:
-                return  # its sequence number is forgotten, so a repeat would pass for new
-            self._propose_once(frame)
-            learner.awaited = self.store.tail.zxid
+        learner = self._learners.get(sender)
+        if self.broadcast and learner and learner.synced:
+            self.broadcast.on_frame(learner, frame)
 
     def on_message(self, sender: int, message: m.Message) -> None:
-        learner = self.learners.get(sender)
-        if not (learner and learner.synced and self.serving):
-            super().on_message(sender, message)
+        learner, broadcast = self._learners.get(sender), self.broadcast
+        if not (broadcast and learner and learner.synced) or type(message) is m.FollowerInfo:
+            self._on_handshake(sender, message)
         elif type(message) is m.Ack:
-            self._on_ack(learner, message.zxid)
-        elif isinstance(message, m.AckProbe) and message.number <= self._probe:
-            if self.counts(sender):
-                self._pass_barriers(self._probes.mark(sender, message.number))
-        elif isinstance(message, m.Barrier | m.Change):
-            self._on_request(sender, message)
+            broadcast.on_ack(learner, message.zxid)
+            if sender == self._successor:
+                self._step_down_if_level()
+        elif type(message) is m.AckProbe:
+            broadcast.on_ack_probe(learner, message.number)
         else:
-            super().on_message(sender, message)
+            self._on_request(sender, message)
 
     def on_durable(self) -> None:
-        if self.serving:
-            self._durable = self.store.durable
-            self._commit(self._acks.mark(self.peer.id, self._durable))
+        if self.broadcast:
+            self.broadcast.on_durable()
 
     def on_news(self, sender: int) -> None:
-        super().on_news(sender)
-        if self.serving and self.peer.conduct is self:
-            if self.counts(sender):  # perhaps only since this news
-                self._commit(self._acks.mark(sender, self.learners[sender].acked))
-                self._resend_probe(self.learners[sender])
-            self._reconfigurer.review()
+        context = self._context
+        news = context.heard.get(sender)
+        if sender in self._learners and (news is None or news.role is m.Role.LOOKING):
+            self._drop(sender)
+        members = self._log.tail.membership.members
+        if news and sender in members and 0 < self.epoch < news.accepted_epoch:
+            # It may never lower its promise, so it can join only a later epoch.
+            self.end(Look(f"node {sender} has promised a later epoch"))
+        elif not self._is_backed():
+            self.end(Look("too few voters follow"))
+        else:
+            self._advance()
 
     def on_tick(self) -> None:
-        if not self.serving:
-            super().on_tick()
-            return
-        stalled = not self.store.idle and self.store.progress == self._disk_progress
-        self._stalled_ticks = self._stalled_ticks + 1 if stalled else 0
-        self._disk_progress = self.store.progress
-        self._hand_over_ticks += self.successor is not None
-        if self._stalled_ticks >= _STALL_TICKS and len(self.store.tail.membership.voters) > 1:
-            self.peer.look("the disk has stalled")
-        elif self._hand_over_ticks >= _HAND_OVER_TICKS:
-            self.peer.look(f"node {self.successor} did not catch up", successor=self.peer.id)
+        self._quiet_ticks += 1
+        if self.broadcast and self._reconfigurer:
+            self._watch_progress(self.broadcast)
+            if not self.next:
+                self._reconfigurer.on_tick()
+        elif self._quiet_ticks > self._context.patience:
+            # Disks that are slow, and not stalled, would otherwise fail every candidate alike.
+            self._context.patience = min(2 * self._context.patience, _MAX_PATIENCE)
+            self.end(Look("establishing the epoch made no progress"))
+
+    # Discovery and synchronisation
+
+    def _on_handshake(self, sender: int, message: m.Message) -> None:
+        learner = self._learners.get(sender)
+        if isinstance(message, m.FollowerInfo):
+            if learner:
+                self._drop(sender)
+            self._learners[sender] = LearnerHandler(self._context, sender, message)
+        elif learner is None:
+            return  # left over from an attempt that has ended
+        elif isinstance(message, m.AckEpoch) and learner.phase is LearnerPhase.INFORMED:
+            mine = self._log.identity.current_epoch, self._log.tail.zxid
+            if self._phase is Phase.DISCOVERY and (message.current_epoch, message.logged) > mine:
+                self._context.driver.trace("outranked in discovery")
+                self.end(Look(f"node {sender} has a better history"))
+                return
+            learner.phase, learner.promise = LearnerPhase.PROMISED, message
+        elif isinstance(message, m.AckChunk):
+            learner.on_ack_chunk()
+        elif isinstance(message, m.Ack):
+            learner.on_ack(message.zxid)
+        elif isinstance(message, m.AckNewLeader) and learner.phase is LearnerPhase.LEVEL:
+            learner.on_ack(message.zxid)
+            learner.phase = LearnerPhase.SYNCED
+            if self.broadcast:
+                self._welcome(learner)
         else:
-            self._reconfigurer.on_tick()
+            raise ProtocolError(f"it sent an unexpected {type(message).__name__}")
+        if not self.broadcast:
+            self._quiet_ticks = 0
+        self._advance()
 
-    # Broadcast
+    def _advance(self) -> None:
+        learners = self._learners.values()
+        if self._phase is Phase.GATHERING and self._is_elected_by(learners):
+            self._choose_epoch()
+        if self._phase < Phase.DISCOVERY:
+            return
+        for learner in learners:
+            if learner.phase is LearnerPhase.CONNECTED:
+                self._inform(learner)
 
-    def propose_membership(self, membership: Membership) -> None:
-        """It takes effect now: every quorum uses the latest membership in the log."""
-        self._propose(encode_membership(membership))
+        if self._phase is Phase.DISCOVERY:
+            # A repeated promise may have been given to a rival that chose the same epoch.
+            if not self._is_elected_by(e for e in learners if e.promise and e.promise.fresh):
+                return
+            self._history.finish_sync(self.epoch)
+            self._enter_when_durable(Phase.ACCEPTING, Phase.SYNCHRONISATION)
         self._recount()
+        for learner in learners:
+            if learner.phase is LearnerPhase.PROMISED and (learner.is_voter or self.broadcast):
+                learner.synchronise()
+            learner.feed()
 
-    def _propose_once(self, frame: Frame) -> None:
-        # Judged by the whole log, committed or not: all of it will commit if anything later does.
-        last = self.store.tail.last_sequence(frame.origin, frame.incarnation)
-        if frame.sequence == last + 1:
-            self._propose(frame)
-        elif frame.sequence > last and self.successor is None:
-            raise ProtocolError(f"its frame {frame.sequence} came after frame {last}")
-
-    def _propose(self, frame: Frame) -> None:
-        if self.successor is not None:
-            return  # its origin will send it to the next leader
-        tail = self.store.tail
-        first = next_zxid(tail.zxid, self.epoch, frame.count)
-        if not first:
-            self.hand_over(self.peer.id)  # for a new epoch, and with it a new counter
-            return
-        time = max(tail.time, self.driver.wall_microseconds())
-        frame = frame.stamp(first, tail.zxid, self.peer.committed, time)
-        voters = tail.membership.voters if frame.kind != MEMBERSHIP else ()
-        for id, learner in self.learners.items():
-            if id in voters:
-                learner.offer(frame)
-        self.store.append(frame)
-
-    def _on_ack(self, learner: Learner, zxid: int) -> None:
-        learner.on_ack(zxid)
-        if self.peer.heard[learner.id].trusted:
-            self._commit(self._acks.mark(learner.id, learner.acked))
-        if learner.sent < self.store.tail.zxid:
-            learner.feed(self._horizon(learner))
-            self._tell_soon()
-        if learner.id == self.successor:
-            self._step_down_if_level()
-
-    def _commit(self, reached: int) -> None:
-        # Waiting for our own disk too keeps what it has yet to write within the origins' backlogs.
-        committed = min(reached, self._durable)
-        if committed <= self.peer.committed:
-            return
-        self.peer.committed = committed
-        voters = self.store.tail.membership.voters
-        for id, learner in self.learners.items():
-            if id not in voters:
-                learner.feed(committed)
-            if learner.told < learner.awaited:
-                learner.tell(committed)
-        self._tell_soon()
-        if self._reconfigurer.requests:
+        if self._reconfigurer:
             self._reconfigurer.review()
+        elif self._phase is Phase.SYNCHRONISATION and self._is_elected_by(
+            each for each in learners if each.synced
+        ):
+            self._establish()
 
-    def _tell_soon(self) -> None:
-        """Under load the next proposal carries the commit point, which saves a message."""
-        if not self._telling and self.learners:
-            self._telling = True
-            self.driver.when_idle(self._tell_all)
+    def _choose_epoch(self) -> None:
+        context, listed = self._context, self._log.tail.membership
+        if not listed.is_founded:
+            self._found()
+        self.epoch = 1 + max(
+            self._log.identity.accepted_epoch,
+            0,
+            *(each.info.accepted_epoch for each in self._learners.values()),
+            *(each.accepted_epoch for id, each in context.heard.items() if id in listed.members),
+        )
+        self._history.promise(self.epoch)
+        self._enter_when_durable(Phase.PROMISING, Phase.DISCOVERY)
 
-    def _tell_all(self) -> None:
-        self._telling = False
-        if self.peer.conduct is self:
-            for learner in self.learners.values():
-                learner.tell(self.peer.committed)
+    def _found(self) -> None:
+        context, identity = self._context, self._log.identity
+        me = context.notification()
+        founders = electorate.choose_founders(me, self._with_us(self._learners))
+        assert founders is not None
+        if identity.founders:  # a seed, whose history begins under its own first version
+            listed = context.settings.listed
+            observers = {id: at for id, at in listed.observers.items() if id not in founders.seats}
+            founders = replace(founders, observers=observers, version=identity.founders.version)
+        context.driver.trace("founding", founders)
+        alone = len(founders.seats) == 1 and not identity.cluster
+        self._history.join(identity.cluster or context.driver.random_id(), founders, alone=alone)
 
-    # Read barriers
+    def _enter_when_durable(self, meanwhile: Phase, phase: Phase) -> None:
+        def enter() -> None:
+            self._phase = phase
+            self._claim()
+            self._advance()
 
-    def _on_request(self, origin: int, request: m.Barrier | m.Change) -> None:
-        if isinstance(request, m.Change):
-            self._reconfigurer.request(origin, request)
-            return
-        # A quorum that answers a probe sent from now on had joined no later epoch by now,
-        # so nothing beyond our commit point can have been acknowledged.
-        self._probe += 1
-        self._barriers.append((self._probe, origin, m.Passed(request.number, self.peer.committed)))
-        for learner in self.learners.values():
-            self._resend_probe(learner)
-        self._pass_barriers(self._probes.mark(self.peer.id, self._probe))
+        self._phase = meanwhile
+        self._history.when_durable(self.unless_ended(enter))
 
-    def _resend_probe(self, learner: Learner) -> None:
-        if self._barriers and learner.synced and learner.id in self.store.tail.membership.voters:
-            learner.send(m.Probe(self._probe))
-
-    def _pass_barriers(self, confirmed: int) -> None:
-        while self._barriers and self._barriers[0][0] <= confirmed:
-            _, origin, reply = self._barriers.popleft()
-            self.answer(origin, reply)
-
-    def answer(self, origin: int, reply: m.Passed | m.Changed) -> None:
-        if origin == self.peer.id:
-            self.driver.reply(reply)
-        else:
-            self.learners[origin].tell(self.peer.committed)
-            self.learners[origin].send(reply)
-
-    # Hand-over
-
-    def best_successor(self) -> int | None:
-        able = [id for id in self.store.tail.membership.voters if self.counts(id)]
-        return max(able, key=lambda id: (self.learners[id].acked, id), default=None)
-
-    def hand_over(self, successor: int) -> None:
-        """Stop proposing, and step down once `successor` has our whole log."""
-        if self.successor is None:
-            self.successor = successor
-            self.driver.when_idle(self.if_current(self._step_down_if_level))
-
-    def _step_down_if_level(self) -> None:
-        heir = None if self.successor is None else self.learners.get(self.successor)
-        if heir is None:
-            self.peer.look("moving to a new epoch", successor=self.peer.id)
-        elif heir.acked == self.store.tail.zxid:
-            self.peer.look(f"handing over to node {heir.id}", successor=heir.id)
-
-    # Sessions
+    def _inform(self, learner: LearnerHandler) -> None:
+        identity = self._log.identity
+        assert identity.founders is not None
+        learner.phase = LearnerPhase.INFORMED
+        learner.send(
+            m.LeaderInfo(learner.info.attempt, self.epoch, identity.cluster, identity.founders)
+        )
 
     def _establish(self) -> None:
         """A quorum holds our whole log under our epoch, which commits all of it."""
-        self.serving = True
-        self.peer.committed = self.inherited
-        self._reconfigurer.start()
-        self._recount()
-        for learner in self.learners.values():
+        context = self._context
+        context.driver.trace("established", self.epoch)
+        self._phase, self.serving, self._quiet_ticks = Phase.BROADCAST, True, 0
+        self._history.commit_to(self._log.tail.zxid)
+        self.broadcast = Broadcast(context, self.epoch, self._learners, self._roll_over)
+        self._reconfigurer = Reconfigurer(context, self, self.broadcast, self._learners)
+        context.driver.call_later(_LEAST_REIGN_SECONDS, self.unless_ended(self._on_settled))
+        self._claim()
+        for learner in self._learners.values():
             if learner.synced:
                 self._welcome(learner)
+        self.broadcast.recount()
         self._advance()
-        self.peer.announce()
 
-    def _welcome(self, learner: Learner) -> None:
-        learner.tell(self.peer.committed)
+    def _welcome(self, learner: LearnerHandler) -> None:
+        learner.tell(self._history.committed)
         learner.send(m.UpToDate())
-        self._resend_probe(learner)
-        self._on_ack(learner, learner.acked)
-        self._reconfigurer.review()
 
     def _drop(self, id: int) -> None:
-        super()._drop(id)
-        self._acks.mark(id, 0)
-        self._barriers = deque(each for each in self._barriers if each[1] != id)
-        self._reconfigurer.requests.pop(id, None)
+        self._learners.pop(id).close()
+        if self.broadcast and self._reconfigurer:
+            self._reconfigurer.forget(id)
+            self.broadcast.forget(id)
+            self.broadcast.recount()
 
-    def _recount(self) -> None:
-        """Count afresh, among the voters that the log names now."""
-        voters = self.store.tail.membership.voters
-        self._acks, self._probes = Quorum(voters), Quorum(voters)
-        self._acks.mark(self.peer.id, self._durable)
-        for id, learner in self.learners.items():
-            if self.counts(id):
-                self._acks.mark(id, learner.acked)
-            learner.feed(self._horizon(learner))
-            self._resend_probe(learner)
-        self._pass_barriers(self._probes.mark(self.peer.id, self._probe))
+    def _claim(self) -> None:
+        me = self._context.id
+        self._context.claim(Claim(m.Role.LEADING, me, epoch=self.epoch, established=self.serving))
+
+    # Quorums
+
+    def _recount(self, *, even_if_unchanged: bool = False) -> None:
+        """Work out who is a voter and who counts, by the latest membership in the log."""
+        membership, changed = self._log.tail.membership, even_if_unchanged
+        for id, learner in self._learners.items():
+            news, before = self._context.heard[id], (learner.is_voter, learner.counts)
+            learner.is_voter = electorate.is_pinned(membership, id, news) and not news.fault
+            learner.counts = learner.is_voter and learner.synced and news.sound
+            changed |= before != (learner.is_voter, learner.counts)
+        if changed and self.broadcast:
+            self.broadcast.recount()
+
+    def _with_us(self, ids: Iterable[int]) -> dict[int, m.Notification]:
+        context = self._context
+        return {id: context.heard[id] for id in ids} | {context.id: context.notification()}
+
+    def _is_elected_by(self, learners: Iterable[LearnerHandler]) -> bool:
+        return self._has_quorum(each.id for each in learners)
+
+    def _has_quorum(self, ids: Iterable[int]) -> bool:
+        backers = self._with_us(ids)
+        me = backers[self._context.id]
+        return electorate.may_stand(self._context.id, me) and electorate.elects(me, backers)
+
+    def _is_backed(self) -> bool:
+        if self.broadcast:
+            return self._has_quorum(self._learners)
+        # One that is looking will follow when it hears that we lead. To give up on a vote that
+        # crossed that news would make others waver in turn, under the next candidate.
+        context = self._context
+        history = self._log.identity.current_epoch, self._log.tail.zxid
+        return self._has_quorum(
+            id
+            for id, each in context.heard.items()
+            if each.vote == context.id or (each.role is m.Role.LOOKING and each.history <= history)
+        )
+
+    # Requests
+
+    def _on_request(self, origin: int, request: m.Message) -> None:
+        assert self.broadcast is not None and self._reconfigurer is not None
+        if isinstance(request, m.Barrier):
+            self.broadcast.on_barrier(origin, request)
+        elif isinstance(request, m.Change):
+            self._reconfigurer.request(origin, request)
+        elif isinstance(request, m.OpenSession) and request.opening.owner == origin:
+            self._open_session(self.broadcast, request.opening)
+        else:
+            raise ProtocolError(f"it sent an unexpected {type(request).__name__}")
+
+    def _open_session(self, broadcast: Broadcast, opening: Opening) -> None:
+        tail = self._log.tail
+        if tail.session_of(opening) is None and opening.owner in tail.membership.members:
+            broadcast.propose(encode_entry(SESSION, opening))
+
+    def propose_membership(self, membership: Membership) -> None:
+        """It takes effect now: every quorum uses the latest membership in the log."""
+        assert self.broadcast is not None and self._reconfigurer is not None
+        self._context.driver.trace("membership change", membership)
+        # Not offered at once, since who may see it depends on what it says.
+        self.broadcast.propose(encode_entry(MEMBERSHIP, membership), offer=False)
+        self.broadcast.when_committed(self._reconfigurer.review)
+        self._context.announce()
+        self._recount(even_if_unchanged=True)
+
+    # Stepping down
+
+    def best_successor(self) -> int | None:
+        able = [each for each in self._learners.values() if each.counts]
+        return max(able, key=lambda each: (each.acked, each.id)).id if able else None
+
+    def hand_over(self, successor: int) -> None:
+        """Stop proposing, and step down once `successor` has our whole log."""
+        if self.broadcast and self._successor is None:
+            self._context.driver.trace("hand-over", successor)
+            self._successor, self.broadcast.closed = successor, True
+            self._context.driver.when_idle(self.unless_ended(self._step_down_if_level))
+
+    def hand_over_when_settled(self, successor: int) -> None:
+        """A new leader first hears everyone, or rival requests would pass the lead to and fro."""
+        if self._settled:
+            self.hand_over(successor)
+
+    def _on_settled(self) -> None:
+        self._settled = True
+        self._advance()
+
+    def _roll_over(self) -> None:
+        self.hand_over(self._context.id)  # for a new epoch, and with it a new counter
+
+    def _step_down_if_level(self) -> None:
+        heir = None if self._successor is None else self._learners.get(self._successor)
+        if heir is None:
+            self.end(Look("moving to a new epoch", self._context.id))
+        elif heir.acked == self._log.tail.zxid:
+            self.end(Look(f"handing over to node {heir.id}", heir.id))
+
+    def _watch_progress(self, broadcast: Broadcast) -> None:
+        """Live links prove nothing: the disks behind them, or our own, may have stalled."""
+        waiting = self._history.committed < self._log.tail.zxid
+        if not waiting or broadcast.progress > self._progress:
+            self._quiet_ticks = 0
+        self._progress = broadcast.progress
+        self._hand_over_ticks += self._successor is not None
+        if self._quiet_ticks >= _STALL_TICKS and len(self._log.tail.membership.voters) > 1:
+            self._context.driver.trace("stalled leader")
+            self.end(Look("nothing has committed for two timeouts"))
+        elif self._hand_over_ticks >= _HAND_OVER_TICKS:
+            self.end(Look(f"node {self._successor} did not catch up", self._context.id))

@@ -1,14 +1,13 @@
 """What peers say to each other, besides frames. New fields go last, with a default."""
 
 import enum
-from typing import Annotated
 
 import msgspec
 
-from zabfast._summary import Id, LogSummary, Membership, Natural
-from zabfast.errors import ProtocolError
-
-Epoch = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+from zabfast._identity import Fault, Sighting
+from zabfast._membership import Epoch, Id, Membership, Natural
+from zabfast._native.wire.frame import Frame
+from zabfast._summary import LogSummary, Opening
 
 
 class Role(enum.StrEnum):
@@ -25,56 +24,69 @@ class Action(enum.StrEnum):
     TRANSFER = "transfer"
 
 
+class Founder(enum.IntEnum):
+    """Whether a node would help to found a cluster."""
+
+    UNWILLING = 0
+    WITH_ALL = 1  # it is blank
+    WITH_MAJORITY = 2  # it is a seed, or blank and an operator has run `zabfast init`
+
+
 class Message(msgspec.Struct, array_like=True, frozen=True, gc=False):
     pass
 
 
-class Notification(Message, tag=0, frozen=True):
+class Notification(Message, tag=20, frozen=True):
     """All that elections need to know of a node. Sent on each change, and as the heartbeat."""
 
     role: Role
-    vote: Id | None  # whom it votes for or follows; None until its disk is drained
+    vote: Id | None  # whom it votes for or follows
+    drained: bool  # LOOKING, with all that it advertises durable
+    successor: Id | None  # LOOKING, having handed over to this node
+    epoch: Epoch  # LEADING, and has chosen this one
+    established: bool
+
     cluster: Natural
     accepted_epoch: Epoch
     current_epoch: Epoch
     logged: Natural
-    applied: Natural
-    trusted: bool
-    damaged: bool
-    joining: bool  # it will not help to found a cluster, since it knows of one
     membership: Membership
-    drained: bool = False  # LOOKING, with all that it advertises durable
-    successor: Id | None = None  # LOOKING, having handed over to this node
-    epoch: Epoch = 0  # LEADING, and has chosen this one
-    established: bool = False
+
+    durable: Sighting
+    fault: Fault | None
+    cleared: bool  # since it started, the voters have had their chance to call it an old copy
+    format_1_voter: bool
+    founder: Founder
+    format: Natural  # the newest that it can run
+    version: Natural  # likewise, of the state machine
 
     @property
     def history(self) -> tuple[int, int]:
         return self.current_epoch, self.logged
 
     @property
-    def blank(self) -> bool:
-        return self.history == (0, 0) and not self.damaged
+    def directory(self) -> int:
+        return self.durable.directory
 
     @property
-    def has_entries(self) -> bool:
-        return self.logged > 0 or self.damaged
+    def sound(self) -> bool:
+        """As far as anyone knows, its directory has forgotten nothing."""
+        return self.cleared and self.fault is None
 
 
 # Discovery
 
 
 class FollowerInfo(Message, tag=1, frozen=True):
-    session: Natural  # links outlive roles, so the reply must say which request it answers
+    attempt: Natural  # links outlive roles, so the reply must say which request it answers
     accepted_epoch: Epoch
 
 
 class LeaderInfo(Message, tag=2, frozen=True):
-    session: Natural
+    attempt: Natural
     epoch: Epoch
     cluster: Natural
     founders: Membership
-    founding: bool
 
 
 class AckEpoch(Message, tag=3, frozen=True):
@@ -95,7 +107,7 @@ class Trunc(Message, tag=5, frozen=True):
 
 
 class Snap(Message, tag=6, frozen=True):
-    ledger: LogSummary
+    summary: LogSummary
     stateless: bool
 
 
@@ -152,6 +164,12 @@ class Change(Message, tag=17, frozen=True):
     address: str = ""
 
 
+class OpenSession(Message, tag=21, frozen=True):
+    """The log is its answer."""
+
+    opening: Opening
+
+
 class Passed(Message, tag=18, frozen=True):
     """Answers a `Barrier`: every write acknowledged before it is at or below `zxid`."""
 
@@ -165,19 +183,23 @@ class Changed(Message, tag=19, frozen=True):
     refusal: str | None = None
 
 
-encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(
+# Whether the process behind a link still lives. No role sees these.
+
+
+class Ping(Message, tag=22, frozen=True):
+    pass
+
+
+class Pong(Message, tag=23, frozen=True):
+    pass
+
+
+Request = Frame | Barrier | Change | OpenSession
+AnyMessage = (
     Notification
     | (FollowerInfo | LeaderInfo | AckEpoch)
     | (Diff | Trunc | Snap | SnapChunk | AckChunk | NewLeader | AckNewLeader | UpToDate)
     | (Ack | Commit | Probe | AckProbe)
-    | (Barrier | Change | Passed | Changed)
-).decode
-
-
-def decode(data: bytes) -> Message:
-    try:
-        message: Message = _decode(data)
-    except (ValueError, RecursionError) as error:
-        raise ProtocolError(f"a message is malformed: {error}") from None
-    return message
+    | (Barrier | Change | OpenSession | Passed | Changed)
+    | (Ping | Pong)
+)

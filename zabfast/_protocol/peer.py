@@ -1,142 +1,115 @@
-"""One node's part in the protocol: what it knows of the others, and its changes of role."""
+"""One node's part in the protocol: where events come in, and where its role changes."""
 
 import logging
 
-import msgspec
-
-from zabfast._protocol.conduct import TICKS_PER_TIMEOUT, Conduct
+from zabfast._native.wire.frame import Frame
+from zabfast._protocol.admission import Admission
+from zabfast._protocol.context import Context
 from zabfast._protocol.election import Election
+from zabfast._protocol.electorate import counts
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.leader import Leader
-from zabfast._protocol.mandate import Mandate
-from zabfast._protocol.messages import Message, Notification, Role
-from zabfast._protocol.ports import Driver, Store
+from zabfast._protocol.messages import Message, Notification
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
+from zabfast._protocol.role import Follow, Look, RoleState
 
 log = logging.getLogger("zabfast")
 
+ANOTHER_CLUSTER = "it belongs to another cluster"
+
 
 class Peer:
-    """Events come in through the `on_` methods. The driver applies what is then `committed`."""
+    """After each event the driver calls `change_role`, and applies what is then committed."""
 
-    def __init__(self, id: int, joining: bool, committed: int, store: Store, driver: Driver):
-        self.id, self.store, self.driver = id, store, driver
-        self.committed = committed
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.admission = Admission(context, self._on_own_news, self._look)
+        self.role = RoleState(context)  # which ignores every event, until `start`
         self.elections = 0
-        self.patience = TICKS_PER_TIMEOUT  # how long a candidacy of ours may go without progress
-        self.heard: dict[int, Notification] = {}  # the latest on each live link
-        self.strangers: set[int] = set()  # linked, but of another cluster
-        self.promises: dict[int, int] = {}  # each node's highest acceptedEpoch since we started
-        self._joining = joining
-        self._links: set[int] = set()
-        self._announced: Notification | None = None
-        self.conduct: Conduct = Election(self, None)
 
-    @property
-    def role(self) -> Role:
-        role = self.conduct.role
-        if role is Role.FOLLOWING and self.id not in self.store.tail.membership.voters:
-            return Role.OBSERVING
-        return role
+    def start(self, exposed: bool) -> None:
+        """`exposed` says whether other machines can reach this node."""
+        self.admission.start(exposed)
+        self._look("starting")
 
-    def start(self) -> None:
-        self.look("starting")
+    def change_role(self) -> None:
+        context = self._context
+        while next := (old := self.role).next:
+            old.stop()
+            if isinstance(next, Look):
+                level = logging.INFO if old.serving else logging.DEBUG
+                log.log(level, "node %d is looking for a leader: %s", context.id, next.reason)
+                self.elections += 1
+                if old.serving:
+                    context.patience = TICKS_PER_TIMEOUT
+                self.role = Election(context, next.successor)
+            elif isinstance(next, Follow):
+                self.role = Follower(context, next.leader)
+            else:
+                self.role = Leader(context)
+            self.role.start()
 
-    def on_link_up(self, peer: int) -> None:
-        self._links.add(peer)
-        self.driver.send(peer, self.notification())
+    # Events
 
-    def on_link_down(self, peer: int) -> None:
-        self._links.discard(peer)
-        self.strangers.discard(peer)
-        self.heard.pop(peer, None)
-        self.conduct.on_news(peer)
+    def on_link_up(self, id: int) -> None:
+        self._context.linked.add(id)
+        self._context.links.send(id, self._context.notification())
+
+    def on_link_down(self, id: int) -> None:
+        self._context.linked.discard(id)
+        self._context.heard.pop(id, None)
+        self.role.on_news(id)
+
+    def on_peer_down(self, id: int) -> None:
+        """Nothing listens at its address."""
+        self.admission.excuse(id)
+
+    def on_frame(self, sender: int, frame: Frame) -> None:
+        self.role.on_frame(sender, frame)
 
     def on_message(self, sender: int, message: Message) -> None:
         if type(message) is Notification:
             self._hear(sender, message)
-            self.conduct.on_news(sender)
-        elif sender in self.heard:
-            self.conduct.on_message(sender, message)
+        elif sender in self._context.heard:
+            self.role.on_message(sender, message)
+        if self.role.next:  # one read from a socket can hold many events
+            self.change_role()
 
     def on_durable(self) -> None:
         """The disk, or the machine, has made progress."""
-        store = self.store
-        applied = store.applied.zxid
+        context = self._context
+        applied = context.log.applied.zxid
         # A machine too slow for the ring holds back our acks, or the log would grow for ever.
-        if applied >= self.committed or applied >= store.cached_after:
-            self.conduct.on_durable()
+        if applied >= context.log.cached_after or applied >= context.history.committed:
+            self.role.on_durable()
+
+    def on_applied_membership(self) -> None:
+        if self.role.serving and self.role.leader in self._context.heard:
+            self.admission.review_place(self._context.heard[self.role.leader].membership)
 
     def on_tick(self) -> None:
-        self.conduct.on_tick()
-        self.announce(even_if_unchanged=True)
-
-    def look(self, reason: str, successor: int | None = None) -> None:
-        log.log(
-            logging.INFO if self.conduct.serving else logging.DEBUG,
-            "node %d is looking for a leader: %s",
-            self.id,
-            reason,
-        )
-        self.elections += 1
-        if self.conduct.serving:
-            self.patience = TICKS_PER_TIMEOUT
-        self.conduct.stop()
-        self.conduct = Election(self, successor)
-        self.announce()  # ends our sessions, even if the next role follows at once
-        self.conduct.start()
-
-    def follow(self, leader: int) -> None:
-        self.conduct = Follower(self, leader, self.driver.random_id())
-        self.announce()
-        self.conduct.start()
-
-    def lead(self, mandate: Mandate) -> None:
-        self.conduct = Leader(self, mandate)
-        self.conduct.start()
-
-    def notification(self) -> Notification:
-        state, tail = self.store.state, self.store.tail
-        return Notification(
-            self.role,
-            self.conduct.vote,
-            state.cluster,
-            state.accepted_epoch,
-            state.current_epoch,
-            tail.zxid,
-            self.store.applied.zxid,
-            state.trusted,
-            state.damaged,
-            self._joining or any(each.has_entries for each in self.heard.values()),
-            tail.membership,
-            **self.conduct.claims(),
-        )
-
-    def announce(self, *, even_if_unchanged: bool = False) -> None:
-        notification = self.notification()
-        if even_if_unchanged or notification != self._announced:
-            self._announced = notification
-            for peer in self._links:
-                self.driver.send(peer, notification)
+        self.admission.on_tick()
+        if not self.role.next:
+            self.role.on_tick()
+        self._context.announce(even_if_unchanged=True)
 
     def _hear(self, sender: int, news: Notification) -> None:
-        cluster = self.store.state.cluster
-        self.strangers.discard(sender)
-        if cluster and news.cluster not in (0, cluster):
-            me = self.notification()
-            if me.has_entries and (news.has_entries or news.role is Role.LEADING):
-                self.strangers.add(sender)
-                self.heard.pop(sender, None)
-                return
-            news = _discount_foreign(news, me)
-        self.heard[sender] = news
-        self.promises[sender] = max(self.promises.get(sender, 0), news.accepted_epoch)
+        context = self._context
+        if self.admission.is_foreign(news.cluster):  # one of us was blank when the link opened
+            context.heard.pop(sender, None)
+            context.links.disconnect(sender, ANOTHER_CLUSTER)
+        else:
+            context.heard[sender] = news
+            if news.format > 1 and counts(context.log.tail.membership, sender, news):
+                context.witness.see(sender, news.durable)
+        self.role.on_news(sender)
+        self.admission.excuse(sender)
+        if sender == self.role.leader:
+            self.on_applied_membership()
 
+    def _look(self, reason: str) -> None:
+        self.role.end(Look(reason))
 
-def _discount_foreign(news: Notification, me: Notification) -> Notification:
-    """Between two clusters, entries outrank any epoch, and trust earned in one does not carry."""
-    epoch = news.current_epoch
-    if me.has_entries:
-        epoch = 0
-    elif news.logged:
-        epoch = max(epoch, me.current_epoch)
-    return msgspec.structs.replace(news, current_epoch=epoch, trusted=news.trusted and news.blank)
+    def _on_own_news(self) -> None:
+        if not self.role.next:
+            self.role.on_news(self._context.id)

@@ -1,28 +1,32 @@
-"""Changes of membership and of leader, as the leader decides them.
+"""Which membership comes next, as an established leader decides it.
 
-One voter changes at a time, and only once the previous change has committed. Any majority of the
-old voters then overlaps any majority of the new ones.
+Some changes are asked for. The others it makes by itself: it replaces a lost directory, seats a
+newly listed voter, and activates what every member can run. A change waits until the one before
+has committed.
 """
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from zabfast._native.broadcast.quorum import MAX_VOTERS, majority
-from zabfast._protocol.conduct import TICKS_PER_TIMEOUT
-from zabfast._protocol.messages import Action, Change, Changed
-from zabfast._summary import MAX_MEMBERS, Membership
-
-if TYPE_CHECKING:
-    from zabfast._protocol.leader import Leader
-
-_LEAST_REIGN_SECONDS = 0.1
-
-
-class _Refusal(Exception):
-    pass
+from zabfast._identity import Fault
+from zabfast._membership import Membership
+from zabfast._protocol import electorate, seats
+from zabfast._protocol.broadcast import Broadcast
+from zabfast._protocol.context import Context
+from zabfast._protocol.learner_handler import LearnerHandler
+from zabfast._protocol.messages import Action, Change, Changed, Notification
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
+from zabfast._protocol.seats import Refusal
 
 
-class _NotYet(_Refusal):
+class Leadership(Protocol):
+    def propose_membership(self, membership: Membership) -> None: ...
+    def hand_over_when_settled(self, successor: int) -> None: ...
+
+
+class _NotYet(Refusal):
     """A refusal that may not last: the node in question could be just connecting."""
 
 
@@ -35,109 +39,153 @@ class _Request:
 class Reconfigurer:
     """A request names a goal. It is answered when the goal holds, so repeating one is harmless."""
 
-    def __init__(self, leader: "Leader") -> None:
-        self._leader = leader
-        self.requests: dict[int, _Request] = {}  # at most one an origin
-        self._may_hand_over = False
-
-    def start(self) -> None:
-        """A new leader first hears everyone, or rival requests would pass the lead to and fro."""
-        leader = self._leader
-        leader.driver.call_later(_LEAST_REIGN_SECONDS, leader.if_current(self._allow_hand_over))
+    def __init__(
+        self,
+        context: Context,
+        leader: Leadership,
+        broadcast: Broadcast,
+        learners: Mapping[int, LearnerHandler],
+    ) -> None:
+        self._context, self._leader = context, leader
+        self._broadcast, self._learners = broadcast, learners
+        self._requests: dict[int, _Request] = {}  # at most one an origin
 
     def request(self, origin: int, change: Change) -> None:
-        self.requests[origin] = _Request(change)
+        self._requests[origin] = _Request(change)
         self.review()
 
+    def forget(self, origin: int) -> None:
+        self._requests.pop(origin, None)
+
     def on_tick(self) -> None:
-        for request in self.requests.values():
-            learner = self._leader.learners.get(request.change.id)
+        for request in self._requests.values():
+            learner = self._learners.get(request.change.id)
             if learner is None or learner.synced:  # one that is catching up may take its time
                 request.ticks += 1
         self.review()
 
     def review(self) -> None:
-        leader = self._leader
-        for origin, request in list(self.requests.items()):
-            settled = leader.store.tail.membership_zxid <= leader.peer.committed
-            if not settled or leader.successor is not None:
+        """Take the next step that is due, if the last has committed."""
+        for origin, request in list(self._requests.items()):
+            if self._may_change():
+                self._serve(origin, request)
+        if self._may_change():
+            current = self._context.log.tail.membership
+            for wanted in self._upkeep(current):
+                if wanted != current and self._has_live_quorum(wanted):
+                    self._leader.propose_membership(wanted)
+                    return
+
+    def _may_change(self) -> bool:
+        committed = self._context.log.tail.membership_zxid <= self._context.history.committed
+        return committed and not self._broadcast.closed
+
+    # Changes that nobody asks for
+
+    def _upkeep(self, current: Membership) -> Iterator[Membership]:
+        context = self._context
+        yield seats.activate(current, context.heard | {context.id: context.notification()})
+        if current.format == 1:
+            return
+        for id, news in context.heard.items():
+            with suppress(Refusal):
+                if (
+                    id in current.voters
+                    and self._is_synced(id)
+                    and _has_lost_pin(current, id, news)
+                ):
+                    yield seats.drop(current, id)
+                elif id in current.vacant and self._may_be_pinned(current, id):
+                    yield seats.pin(current, id, news.directory)
+                elif self._is_newly_listed(current, id, news):
+                    yield seats.add_seat(current, id, context.settings.listed.voters[id])
+
+    def _is_newly_listed(self, current: Membership, id: int, news: Notification) -> bool:
+        """Our config and its own both call it a voter, and the cluster has never known it."""
+        listed = id in self._context.settings.listed.voters and id in news.membership.voters
+        known = id in current.members or id in current.retired
+        return listed and not known and not news.cluster
+
+    # Changes on request
+
+    def _serve(self, origin: int, request: _Request) -> None:
+        refusal = None
+        try:
+            if not self._pursue(request.change):
                 return
-            refusal = None
-            try:
-                if not self._pursue(request.change):
-                    continue
-            except _Refusal as error:
-                if isinstance(error, _NotYet) and request.ticks <= TICKS_PER_TIMEOUT:
-                    continue
-                refusal = str(error)
-            del self.requests[origin]
-            leader.answer(origin, Changed(request.change.number, leader.peer.committed, refusal))
+        except Refusal as error:
+            if isinstance(error, _NotYet) and request.ticks <= TICKS_PER_TIMEOUT:
+                return
+            refusal = str(error)
+        del self._requests[origin]
+        reply = Changed(request.change.number, self._context.history.committed, refusal)
+        self._broadcast.answer(origin, reply)
 
     def _pursue(self, change: Change) -> bool:
         """Take the next step towards the goal. Returns whether it has been reached."""
-        leader, me = self._leader, self._leader.peer.id
-        current = leader.store.tail.membership
+        me, current = self._context.id, self._context.log.tail.membership
         if change.action is Action.TRANSFER:
-            if change.id not in current.voters:
-                raise _Refusal(f"node {change.id} is not a voter")
+            if change.id not in current.seats:
+                raise Refusal(f"node {change.id} is not a voter")
             if change.id != me:
-                self._require_in_step(change.id)
-                self._hand_over(change.id)
+                if change.id not in self._learners or not self._learners[change.id].counts:
+                    raise _not_in_step(change.id)
+                self._leader.hand_over_when_settled(change.id)
             return change.id == me
 
-        wanted = _after(current, change)
+        wanted = self._after(current, change)
         if wanted == current:
             return True
-        if change.action is Action.PROMOTE:
-            self._require_in_step(change.id)
-        live = [id for id in wanted.voters if id == me or leader.counts(id)]
-        if len(live) < majority(len(wanted.voters)):
+        live = self._live(wanted)
+        if not self._has_live_quorum(wanted):
             raise _NotYet(
                 f"that would leave no quorum: {len(live)} of {len(wanted.voters)} voters are live"
             )
         if me in wanted.voters:
-            leader.propose_membership(wanted)
+            self._leader.propose_membership(wanted)
         else:
-            self._hand_over(max(live, key=lambda id: leader.learners[id].acked))
+            self._leader.hand_over_when_settled(max(live, key=lambda id: self._learners[id].acked))
         return False
 
-    def _allow_hand_over(self) -> None:
-        self._may_hand_over = True
-        self.review()
+    def _after(self, current: Membership, change: Change) -> Membership:
+        id = change.id
+        if change.action is Action.ADD_OBSERVER:
+            return seats.add_observer(current, id, change.address)
+        if change.action is Action.REMOVE:
+            return seats.remove(current, id)
+        seats.require_member(current, id)
+        if id in current.voters:
+            return current
+        seats.require_pins(current)
+        if not self._may_be_pinned(current, id):
+            raise _not_in_step(id)
+        return seats.pin(current, id, self._context.heard[id].directory)
 
-    def _hand_over(self, heir: int) -> None:
-        if self._may_hand_over:
-            self._leader.hand_over(heir)
+    # Who is fit for what
 
-    def _require_in_step(self, id: int) -> None:
-        if not self._leader.counts(id):
-            raise _NotYet(f"node {id} is not in step with the leader: is it running?")
+    def _is_synced(self, id: int) -> bool:
+        return id in self._learners and self._learners[id].synced
+
+    def _may_be_pinned(self, current: Membership, id: int) -> bool:
+        news = self._context.heard.get(id)
+        if news is None or not self._is_synced(id):
+            return False
+        return news.sound and news.format > 1 and news.directory not in current.dropped
+
+    def _live(self, wanted: Membership) -> dict[int, Notification]:
+        context = self._context
+        nodes = {id: news for id, news in context.heard.items() if self._is_synced(id)}
+        nodes[context.id] = context.notification()
+        return {id: news for id, news in nodes.items() if electorate.counts(wanted, id, news)}
+
+    def _has_live_quorum(self, wanted: Membership) -> bool:
+        return electorate.is_majority(wanted, self._live(wanted))
 
 
-def _after(current: Membership, change: Change) -> Membership:
-    id, retired = change.id, current.retired
-    voters, observers = dict(current.voters), dict(current.observers)
-    members = current.members
-    if id in retired:
-        if change.action is not Action.REMOVE:
-            raise _Refusal(f"node {id} was removed, and an id is never used again")
-    elif change.action is Action.ADD_OBSERVER:
-        if members.get(id, change.address) != change.address:
-            raise _Refusal(f"node {id} is already a member, at {members[id]}")
-        if id not in members:
-            if change.address in members.values():
-                raise _Refusal(f"another member has the address {change.address}")
-            observers[id] = change.address
-    elif id not in members:
-        raise _Refusal(f"node {id} is not a member")
-    elif change.action is Action.PROMOTE:
-        voters[id] = members[id]
-        observers.pop(id, None)
-    else:
-        (voters if id in voters else observers).pop(id)
-        retired += (id,)
-    if not voters:
-        raise _Refusal(f"node {id} is the last voter")
-    if len(voters) > MAX_VOTERS or len(voters) + len(observers) > MAX_MEMBERS:
-        raise _Refusal(f"a cluster has at most {MAX_VOTERS} voters and {MAX_MEMBERS} members")
-    return Membership(voters, observers, retired)
+def _has_lost_pin(current: Membership, id: int, news: Notification) -> bool:
+    """The node that now answers to this id can never vote under the present pin."""
+    return news.fault is Fault.OUTDATED or not electorate.is_pinned(current, id, news)
+
+
+def _not_in_step(id: int) -> Refusal:
+    return _NotYet(f"node {id} is not in step with the leader: is it running?")

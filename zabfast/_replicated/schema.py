@@ -46,7 +46,7 @@ class Schema:
         self.fields: dict[str, Any] = {}  # name: annotation
         self.watched: dict[str, Any] = {}  # likewise, for `Local` containers of plain data
         self.defaults: dict[str, object] = {}
-        self._unreplicated = {"time", "__orig_class__"}  # the second is set by generic classes
+        self._unreplicated = {"time", "active_version", "__orig_class__"}  # the last, of generics
         self._read_annotations()
         self._read_members()
         self.rebuilders = list(self._marked("rebuild").values())

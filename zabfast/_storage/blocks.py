@@ -10,10 +10,10 @@ from typing import TypeVar
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from zabfast._membership import FORMAT
 from zabfast._storage.files import Directory, File
 from zabfast.errors import ConfigError, DataDamaged
 
-FORMAT = 1
 MAX_BLOCK_BYTES = 1 << 20
 _HEAD = struct.Struct("<IQ")
 
@@ -50,10 +50,11 @@ def write_header(file: File, offset: int, header: Versioned) -> int:
 
 
 def read_header(file: File, offset: int, kind: type[V]) -> tuple[V, int]:
+    """A field that an older format lacks takes its default."""
     data, end = read_block(file, offset)
     try:
         version = msgspec.msgpack.decode(data, type=Versioned).format
-        if version == FORMAT:
+        if version <= FORMAT:
             return msgspec.msgpack.decode(data, type=kind), end
     except (ValueError, RecursionError) as error:
         raise damage(file, offset, f"not this kind of file: {error}") from None

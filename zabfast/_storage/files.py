@@ -105,6 +105,9 @@ class DiskDirectory:
         self.path = str(absolute)
         self._files: set[DiskFile] = set()
         self._lock = os.open(absolute, os.O_RDONLY | os.O_DIRECTORY)
+        self._take_lock()
+
+    def _take_lock(self) -> None:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -135,6 +138,13 @@ class DiskDirectory:
         for file in list(self._files):
             file.close()
         os.close(self._lock)
+
+
+class UnlockedDirectory(DiskDirectory):
+    """One that a running node may be using."""
+
+    def _take_lock(self) -> None:
+        pass
 
 
 def sync_directory(path: Path) -> None:

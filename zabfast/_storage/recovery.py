@@ -3,54 +3,72 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from random import Random
 
+import msgspec
+
+from zabfast._identity import Fault, Identity, Start
+from zabfast._membership import Membership
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
 from zabfast._storage import segment, snapshot, state
 from zabfast._storage.files import Directory
 from zabfast._storage.segment import Segment
 from zabfast._storage.state import State
-from zabfast._summary import LogSummary, Membership
+from zabfast._summary import LogSummary
 from zabfast.errors import ConfigError, DataDamaged
 
 log = logging.getLogger("zabfast")
 
 SET_ASIDE = "damaged-"  # starts the name of each file that is kept after damage
+_STARTS_KEPT = 32
 
 
 @dataclass
 class Contents:
     state: State
+    listed: Membership  # by the config, which counts only until the directory has founders
     start: LogSummary  # the snapshot's, or that of an empty log
     tail: LogSummary
     committed: int = 0
     snapshot_size: int = 0
     segments: list[Segment] = field(default_factory=list)
     spares: list[str] = field(default_factory=list)
+    was_damaged: bool = False
 
 
-def recover(directory: Directory, node: int, configured: Membership) -> Contents:
+def blank_state(node: int | None, random: Random) -> State:
+    directory = random.randrange(1, 2**63)
+    return State(identity=Identity(node=node, directory=directory), lineage=directory)
+
+
+def recover(directory: Directory, node: int, listed: Membership, random: Random) -> Contents:
     """What the directory holds, all of it checked and durable. A new one is set up."""
     directory.sync()  # a killed process may have left its renames in the cache
-    known = State(node=node)
+    known = blank_state(node, random)
     try:
         if intact := holds_data(directory):
             known = state.read_state(directory)
-        if known.node != node:
+        if known.identity.node not in (None, node):
             raise ConfigError(
-                f"{directory.path} belongs to node {known.node}, not node {node}:"
+                f"{directory.path} belongs to node {known.identity.node}, not node {node}:"
                 " correct the id, or give this node a data_dir of its own"
             )
-        contents = examine(directory, known, configured)
+        if known.identity.fault is Fault.DAMAGED and not known.newest_segment:
+            _set_aside(directory)  # a crash cut that short
+        contents = examine(directory, known, listed)
     except DataDamaged as error:
-        if set(known.voters or configured.voters) == {node}:
+        founders = known.identity.founders
+        if set(known.voters or listed.voters) == {node} or (founders and not founders.is_founded):
             raise DataDamaged(
                 f"{error}. No other voter is known to recover from: restore a backup"
             ) from None
         log.error("node %d: %s. Setting its files aside, to recover from its peers", node, error)
-        contents, intact = examine(directory, _set_aside(directory, known), configured), False
+        contents, intact = examine(directory, _replace(directory, known, random), listed), True
+        contents.was_damaged = True
+    contents.state = _started(contents.state, node, random)
     # Make durable what was read, which a failed sync may have left only in the cache. Only then
     # may the files that it does not name go. In place, where possible, as the disk may be full.
     (state.update_state if intact else state.create_state)(directory, contents.state)
@@ -58,16 +76,17 @@ def recover(directory: Directory, node: int, configured: Membership) -> Contents
     return contents
 
 
-def examine(directory: Directory, known: State, configured: Membership) -> Contents:
+def examine(directory: Directory, known: State, listed: Membership) -> Contents:
     """Check every byte that `known` relies on, and change nothing."""
     _check_state_is_latest(directory, known)
-    start, size = LogSummary(known.founders or configured), 0
+    founders = known.identity.founders or listed
+    start, size = LogSummary(founders), 0
     if known.snapshot:
         with closing(snapshot.SnapshotReader(directory, known.snapshot)) as reader:
-            start, size = reader.header.ledger, sum(map(len, reader))
-            if reader.header.cluster != known.cluster:
+            start, size = reader.header.summary.under(founders), sum(map(len, reader))
+            if reader.header.cluster != known.identity.cluster and start.zxid > founders.inherited:
                 raise DataDamaged(f"{directory.path}/{known.snapshot} is from another cluster")
-    contents = Contents(known, start, start.copy(), start.zxid, size)
+    contents = Contents(known, listed, start, start.copy(), start.zxid, size)
     for frame in scan_log(directory, known, contents.segments):
         if frame.last > start.zxid:
             if frame.previous != contents.tail.zxid:
@@ -82,7 +101,7 @@ def examine(directory: Directory, known: State, configured: Membership) -> Conte
 def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Iterator[Frame]:
     """Every frame of the log, in order. Fills `segments` as it goes."""
     numbers = range(known.oldest_segment, known.newest_segment + 1)
-    segments[:] = [Segment.load(directory, number) for number in numbers]
+    segments[:] = [Segment.load(directory, number, known) for number in numbers]
     # A truncation only starts a new segment: its base overrules all that came before.
     for index in reversed(range(len(segments) - 1)):
         segments[index].cut(segments[index + 1].base)
@@ -90,6 +109,15 @@ def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Ite
         yield from each.scan(following.base, newest=False)
     if segments:
         yield from segments[-1].scan(known.logged, newest=True)
+
+
+def _started(known: State, node: int, random: Random) -> State:
+    """The state with this start on record, as it must be before the node says a word."""
+    identity, fresh = known.identity, random.randrange(1, 2**63)
+    count = identity.starts[-1].count + 1 if identity.starts else 1
+    starts = (*identity.starts, Start(count, random.randrange(1, 2**63)))[-_STARTS_KEPT:]
+    identity = replace(identity, node=node, directory=identity.directory or fresh, starts=starts)
+    return msgspec.structs.replace(known, identity=identity, lineage=known.lineage or fresh)
 
 
 def _sweep(directory: Directory, contents: Contents) -> None:
@@ -120,7 +148,7 @@ def _check_state_is_latest(directory: Directory, known: State) -> None:
 
 def _was_used(directory: Directory, number: int) -> bool:
     try:
-        return Segment.load(directory, number).has_records()
+        return Segment.load(directory, number, None).has_records()
     except DataDamaged:
         return False  # a crash came before its header was written
 
@@ -135,13 +163,25 @@ def _history_files(directory: Directory) -> list[str]:
     return [name for name in directory.names() if any(each.search(name) for each in patterns)]
 
 
-def _set_aside(directory: Directory, known: State) -> State:
+def _replace(directory: Directory, known: State, random: Random) -> State:
+    """Become a new replica of the same cluster. The old id goes before any file moves."""
+    fresh = blank_state(known.identity.node, random)
+    identity = replace(
+        fresh.identity,
+        cluster=known.identity.cluster,
+        sightings=known.identity.sightings,
+        fault=Fault.DAMAGED,
+    )
+    fresh = msgspec.structs.replace(fresh, identity=identity)
+    state.create_state(directory, fresh)
+    _set_aside(directory)
+    return fresh
+
+
+def _set_aside(directory: Directory) -> None:
     names = _history_files(directory)
     prefix = f"{SET_ASIDE}{len(names)}-"  # the count grows between damages, so no name is reused
     for name in names:
         if not name.startswith(SET_ASIDE):
             directory.rename(name, prefix + name)
     directory.sync()
-    return State(
-        node=known.node, cluster=known.cluster, accepted_epoch=known.accepted_epoch, damaged=True
-    )

@@ -5,13 +5,14 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 
+from zabfast._membership import Natural
 from zabfast._native.disk.appender import Appender
 from zabfast._native.disk.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
 from zabfast._storage.blocks import Versioned, damage, open_required, read_header, write_header
 from zabfast._storage.files import Directory
-from zabfast._summary import Natural
+from zabfast._storage.state import State
 
 NAME_PATTERN = re.compile(r"log-(\d{10,})")
 _INITIAL_BYTES = 1 << 12
@@ -26,6 +27,8 @@ class _Header(Versioned, frozen=True, kw_only=True):
     number: int
     base: Natural
     salt: Natural
+    cluster: Natural = 0
+    lineage: Natural = 0
 
 
 class Segment:
@@ -41,21 +44,32 @@ class Segment:
         self.end = FIRST_RECORD
 
     @classmethod
-    def load(cls, directory: Directory, number: int) -> "Segment":
+    def load(cls, directory: Directory, number: int, owner: State | None) -> "Segment":
+        """With an `owner`, refuse a segment that another directory wrote."""
         with closing(open_required(directory, segment_name(number))) as file:
             header, _ = read_header(file, 0, _Header)
             if header.number != number:
                 raise damage(file, 0, f"it is a copy of segment {header.number}")
+            if owner and header.lineage != (number > owner.format_1_segments) * owner.lineage:
+                whose = "node" if header.cluster == owner.identity.cluster else "cluster"
+                raise damage(file, 0, f"it is from another {whose}")
         return cls(directory, number, header.base, header.salt)
 
-    def create(self, spare: str | None, appender: Appender) -> None:
+    def create(self, owner: State, spare: str | None, appender: Appender) -> None:
         """Make the file durable, from a spare one if given, and have `appender` write to it."""
         if spare:
             self._directory.rename(spare, self.name)
         file = self._directory.open(self.name, create=True)
         if file.size() < _INITIAL_BYTES:
             file.write(0, bytes(_INITIAL_BYTES))
-        write_header(file, 0, _Header(number=self.number, base=self.base, salt=self._salt))
+        header = _Header(
+            number=self.number,
+            base=self.base,
+            salt=self._salt,
+            cluster=owner.identity.cluster,
+            lineage=owner.lineage,
+        )
+        write_header(file, 0, header)
         file.sync()
         self._directory.sync()
         appender.switch(file, self._salt)
@@ -101,7 +115,7 @@ class Segment:
         frames = []
         with closing(open_required(self._directory, self.name)) as file:
             reader = RecordReader(file, self._salt, offset)
-            while last < min(through, self.last) and budget > 0:
+            while last < through and budget > 0:
                 frame = next(reader, None)
                 if frame is None or frame.previous != last:
                     raise damage(file, reader.offset, "a record fails its checksum")

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
+import msgspec
+
 from zabfast._native.disk.worker import Worker
 from zabfast._storage import blocks
 from zabfast._storage.files import Directory, File
@@ -22,7 +24,7 @@ _SYNC_BYTES = 2 << 20  # sync as we go: one huge flush would stall the log's syn
 
 class SnapshotHeader(blocks.Versioned, frozen=True, kw_only=True):
     cluster: int
-    ledger: LogSummary
+    summary: LogSummary = msgspec.field(name="ledger")
     stateless: bool  # left by a trim, on a node that has no machine
 
 
@@ -93,7 +95,7 @@ class SnapshotWriter:
         self._directory, self._worker = directory, worker
         self._synced = 0
         self.header = header
-        self.name = f"snapshot-{header.ledger.zxid:016x}-{token:x}"
+        self.name = f"snapshot-{header.summary.zxid:016x}-{token:x}"
         self.size = 0
         worker.run(self._create)
 

@@ -6,9 +6,10 @@ one after the other, so that neither a torn write nor rot in one of them loses a
 
 from contextlib import closing
 
+from zabfast._identity import Fault, Identity
+from zabfast._membership import NO_DIRECTORY, Epoch, Id, Membership, Natural
 from zabfast._storage.blocks import Versioned, open_required, read_header, write_header
-from zabfast._storage.files import Directory
-from zabfast._summary import Id, Membership
+from zabfast._storage.files import Directory, File
 from zabfast.errors import DataDamaged
 
 NAME = "state"
@@ -16,16 +17,7 @@ NEW_NAME = "state.new"
 _COPY_BYTES = 1 << 15
 
 
-class State(Versioned, frozen=True, kw_only=True):
-    node: int
-    cluster: int = 0
-    founders: Membership | None = None
-    accepted_epoch: int = 0
-    current_epoch: int = 0
-    trusted: bool = False
-    """This disk holds every promise and ack that this id ever gave, so its votes count."""
-    damaged: bool = False
-    """A history was lost to damage, and no leader has replaced it yet."""
+class _Files(Versioned, frozen=True, kw_only=True):
     snapshot: str | None = None
     oldest_segment: int = 1
     newest_segment: int = 0
@@ -35,12 +27,51 @@ class State(Versioned, frozen=True, kw_only=True):
     """A copy of the log's, to tell whether a damaged log can be recovered from a peer."""
 
 
+class State(_Files, frozen=True, kw_only=True):
+    identity: Identity
+    lineage: Natural
+    """The id that the directory had when its log began. Every segment names it."""
+    format_1_segments: int = 0
+    """Segments up to this number name nothing."""
+
+
+class _Format1(_Files, frozen=True, kw_only=True):
+    node: Id
+    cluster: Natural
+    founders: Membership | None
+    accepted_epoch: Epoch
+    current_epoch: Epoch
+    trusted: bool
+    damaged: bool
+
+    def migrate(self) -> State:
+        """The next start gives it a directory id."""
+        identity = Identity(
+            node=self.node,
+            directory=NO_DIRECTORY,
+            cluster=self.cluster,
+            founders=self.founders,
+            accepted_epoch=self.accepted_epoch,
+            current_epoch=self.current_epoch,
+            fault=Fault.DAMAGED if self.damaged else None,
+            format_1_voter=self.trusted and self.cluster != 0,
+        )
+        files = {name: getattr(self, name) for name in _Files.__struct_fields__ if name != "format"}
+        return State(identity=identity, lineage=0, format_1_segments=self.newest_segment, **files)
+
+
 def read_state(directory: Directory) -> State:
     with closing(open_required(directory, NAME)) as file:
         try:
-            return read_header(file, 0, State)[0]
+            return _read_copy(file, 0)
         except DataDamaged:
-            return read_header(file, _COPY_BYTES, State)[0]
+            return _read_copy(file, _COPY_BYTES)
+
+
+def _read_copy(file: File, offset: int) -> State:
+    if read_header(file, offset, Versioned)[0].format == 1:
+        return read_header(file, offset, _Format1)[0].migrate()
+    return read_header(file, offset, State)[0]
 
 
 def create_state(directory: Directory, state: State) -> None:

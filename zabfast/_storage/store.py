@@ -1,66 +1,77 @@
 """A node's history and promises, as the protocol sees them.
 
 Every change shows in memory at once and reaches the disk later, in the order made. So whoever
-waits for one change (through `then`) has also waited for all earlier ones.
+waits for one change has also waited for all earlier ones.
 """
 
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import Any, Protocol
+from typing import NamedTuple
 
 import msgspec
 
+from zabfast._identity import Identity
 from zabfast._native.broadcast.ring import Ring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
+from zabfast._storage import initialize
 from zabfast._storage.files import Directory
+from zabfast._storage.reader import READ_BYTES, Reader
 from zabfast._storage.recovery import Contents
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader, SnapshotWriter
 from zabfast._storage.state import update_state
-from zabfast._summary import LogSummary, Membership
+from zabfast._summary import LogSummary
 
-READ_BYTES = 1 << 19
 _MAX_SEGMENT_BYTES = 32 << 20
 _MAX_SPARES = 4
-_PIN_FACTOR = 4  # pins may hold this many snapshot intervals of log
+_KEEP_FACTOR = 4  # readers may hold back this many snapshot intervals of log
 
 
-class Pin(Protocol):
-    sent: int
-    """The log after this zxid is kept, within a budget."""
+class Workers(NamedTuple):
+    journal: Worker
+    """Writes the log and the state, in order."""
+    bulk: Worker
+    """Writes snapshots and removes files."""
+    reading: Worker
 
 
 class Store:
-    """`journal` does the ordered work. `bulk` writes snapshots and removes files."""
-
     def __init__(
         self,
         directory: Directory,
         contents: Contents,
-        journal: Worker,
-        bulk: Worker,
+        workers: Workers,
         random: Random,
         snapshot_bytes: int,
     ) -> None:
         self._directory, self._random = directory, random
-        self._journal, self._bulk = journal, bulk
+        self._journal, self._bulk, self._reading = workers
         self._snapshot_bytes, self._snapshot_size = snapshot_bytes, contents.snapshot_size
         self.segment_bytes = min(snapshot_bytes // 2, _MAX_SEGMENT_BYTES)
         self._segments = contents.segments
         self._spares: list[str] = []  # overwriting old blocks is much faster than appending
         self._ring = Ring(contents.tail.zxid)
         self._tail_at_tick = 0
-        self.state = contents.state
+        self._state, self._listed = contents.state, contents.listed
+        self._initialized = initialize.read(directory)
+        self.identity = self.durable_identity = contents.state.identity
         self.tail = contents.tail
         self.applied = contents.start  # whoever applies frames records them here
         self.snapshot_zxid = contents.start.zxid
-        self.pins: set[Pin] = set()
-        journal.durable = self.tail.zxid
+        self.truncations = 0
+        self.keepers: dict[Reader, Callable[[], int]] = {}
+        """The log after the zxid that each gives is kept, within a budget."""
+        self._journal.durable = self.tail.zxid
         self._recycle(contents.spares, [])
         self._start_segment()  # a fresh salt, so that what follows a torn tail stays dead
+
+    @property
+    def initialized(self) -> bool:
+        """Whether an operator has let this directory found a cluster with a mere majority."""
+        return self._initialized == self.identity.directory
 
     @property
     def base(self) -> int:
@@ -85,25 +96,23 @@ class Store:
         return self._journal.idle
 
     @property
-    def progress(self) -> int:
-        return self._journal.reaped
-
-    @property
     def snapshot_interval(self) -> int:
         """Log bytes between snapshots. It grows with the state, so cost follows the writes."""
         return max(self._snapshot_bytes, self._snapshot_size)
 
-    def save(self, then: Callable[[], None] | None = None, **changes: Any) -> None:
-        """Change fields of the state."""
-        if all(getattr(self.state, name) == value for name, value in changes.items()):
-            self._journal.run(None, then)
-        else:
-            self._write_state(then, **changes)
+    def save(self, identity: Identity) -> None:
+        old, self.identity = self.identity, identity
+        if identity.founders != old.founders:
+            founders = identity.founders or self._listed
+            self.tail, self.applied = self.tail.under(founders), self.applied.under(founders)
+        if identity.cluster != old.cluster:
+            self._journal.run(partial(initialize.remove, self._directory))
+            self._start_segment()  # which names the cluster
+        elif identity != old:
+            self._write_state()
 
-    def adopt_cluster(self, cluster: int, founders: Membership) -> None:
-        self.save(cluster=cluster, founders=founders)
-        if not self.tail.zxid:
-            self.tail, self.applied = LogSummary(founders), LogSummary(founders)
+    def when_durable(self, then: Callable[[], None]) -> None:
+        self._journal.run(None, then)
 
     def append(self, frame: Frame) -> None:
         if self._segments[-1].end >= self.segment_bytes:
@@ -117,11 +126,18 @@ class Store:
         self._ring.release(self._journal.durable, self.segment_bytes * 2)
 
     def read(self, after: int, through: int, budget: int = READ_BYTES) -> list[Frame]:
-        """The next frames that end in (after, through]. `after` must not be below `base`."""
+        """The next frames that end in (after, through]. Below `cached_after`, this blocks."""
         if after >= self._ring.base:
             return self._ring.read(after, through, budget)
+        return self.plan_read(after, through, budget)()
+
+    def plan_read(self, after: int, through: int, budget: int) -> Callable[[], list[Frame]]:
+        """A read from the disk that any thread may make. `after` must not be below `base`."""
         holder = self._segments[bisect_right(self._segments, after, key=lambda each: each.last)]
-        return holder.read(after, min(through, self._ring.base), budget)
+        return partial(holder.read, after, min(through, holder.last, self._ring.base), budget)
+
+    def reader(self, keep_after: Callable[[], int] | None = None) -> Reader:
+        return Reader(self, self._reading, keep_after)
 
     def floor(self, zxid: int) -> int:
         """The greatest zxid, up to the given one, at which a frame of this log ends."""
@@ -130,20 +146,24 @@ class Store:
 
     def truncate(self, zxid: int) -> None:
         """Drop all frames after `zxid`. None may be applied, or still on its way to the disk."""
-        ledger = self.applied.copy()
-        while frames := self.read(ledger.zxid, zxid):
+        summary = self.applied.copy()
+        while frames := self.read(summary.zxid, zxid):
             for frame in frames:
-                ledger.record(frame)
+                summary.record(frame)
         for each in self._segments:
             each.cut(zxid)
-        self._restart_log(ledger)
+        self._journal.durable = zxid
+        self._restart_log(summary)
 
-    def open_snapshot(self) -> SnapshotReader:
-        assert self.state.snapshot is not None
-        return SnapshotReader(self._directory, self.state.snapshot)
+    def plan_open_snapshot(self) -> Callable[[], SnapshotReader]:
+        assert self._state.snapshot is not None
+        return partial(SnapshotReader, self._directory, self._state.snapshot)
 
-    def begin_snapshot(self, ledger: LogSummary, stateless: bool) -> SnapshotWriter:
-        header = SnapshotHeader(cluster=self.state.cluster, ledger=ledger, stateless=stateless)
+    def summary_in(self, snapshot: SnapshotHeader) -> LogSummary:
+        return snapshot.summary.under(self.identity.founders or self._listed)
+
+    def begin_snapshot(self, summary: LogSummary, stateless: bool) -> SnapshotWriter:
+        header = SnapshotHeader(cluster=self.identity.cluster, summary=summary, stateless=stateless)
         return SnapshotWriter(self._directory, self._bulk, header, self._random.getrandbits(48))
 
     def keep_snapshot(self, writer: SnapshotWriter) -> None:
@@ -151,38 +171,41 @@ class Store:
 
         One from beyond the log's end replaces the log, in the same write of the state file.
         """
-        ledger, replaced = writer.header.ledger, self.state.snapshot
-        if ledger.zxid <= self.snapshot_zxid:
+        summary, replaced = self.summary_in(writer.header), self._state.snapshot
+        if summary.zxid <= self.snapshot_zxid:
             writer.discard()
             return
-        self.state = msgspec.structs.replace(self.state, snapshot=writer.name)
-        self.snapshot_zxid, self._snapshot_size = ledger.zxid, writer.size
-        if ledger.zxid > self.tail.zxid:
+        self._state = msgspec.structs.replace(self._state, snapshot=writer.name)
+        self.snapshot_zxid, self._snapshot_size = summary.zxid, writer.size
+        if summary.zxid > self.tail.zxid:
             dropped, self._segments = self._segments, []
-            self._restart_log(ledger.copy())
+            self._journal.durable = self.applied.zxid  # the rest of the old log may not be ours
+            self._restart_log(summary)
+            self.when_durable(partial(setattr, self._journal, "durable", summary.zxid))
         else:
             dropped = self._compact()
             self._write_state()
         self._recycle([each.name for each in dropped], [replaced] if replaced else [])
 
-    def seal(self, then: Callable[[], None] | None = None) -> None:
+    def note_end(self) -> None:
         """Record where the log ends, so that damage to its last write cannot pass for a tear."""
-        self._write_state(then)
+        self._write_state()
 
     def on_tick(self) -> None:
-        """Seal the log once it has stood still for a tick."""
-        if self.state.logged != self.tail.zxid == self._tail_at_tick and self.idle:
-            self.seal()
+        if self._state.logged != self.tail.zxid == self._tail_at_tick and self.idle:
+            self.note_end()  # it has stood still for a tick
         self._tail_at_tick = self.tail.zxid
+        if not self.identity.cluster:  # `zabfast init` may be run on a node that waits
+            self._initialized = initialize.read(self._directory)
 
     def _compact(self) -> list[Segment]:
-        """Keep a segment's worth before the snapshot for those slightly behind, more if pinned."""
-        pinned = min((pin.sent for pin in self.pins), default=self.snapshot_zxid)
+        """Keep a segment's worth before the snapshot for peers just behind, more for readers."""
+        wanted = min((each() for each in self.keepers.values()), default=self.snapshot_zxid)
         count = sum(each.last <= self.snapshot_zxid for each in self._segments[:-1])
         kept = 0
         while count:
             newest = self._segments[count - 1]
-            budget = _PIN_FACTOR * self.snapshot_interval if newest.last > pinned else 0
+            budget = _KEEP_FACTOR * self.snapshot_interval if newest.last > wanted else 0
             if kept >= max(budget, self.segment_bytes):
                 break
             kept += newest.end
@@ -192,26 +215,30 @@ class Store:
 
     def _restart_log(self, tail: LogSummary) -> None:
         self.tail, self._ring = tail, Ring(tail.zxid)
-        self._journal.durable = tail.zxid
+        self.truncations += 1
         self._start_segment()
 
     def _start_segment(self) -> None:
-        number, salt = self.state.newest_segment + 1, self._random.getrandbits(63)
+        number, salt = self._state.newest_segment + 1, self._random.getrandbits(63)
+        self._state = msgspec.structs.replace(
+            self._state, identity=self.identity, newest_segment=number
+        )
         fresh = Segment(self._directory, number, self.tail.zxid, salt)
         spare = self._spares.pop() if self._spares else None
         self._segments.append(fresh)
-        self._journal.run(partial(fresh.create, spare, self._journal.appender))
-        self._write_state(newest_segment=number)
+        self._journal.run(partial(fresh.create, self._state, spare, self._journal.appender))
+        self._write_state()
 
-    def _write_state(self, then: Callable[[], None] | None = None, **changes: Any) -> None:
-        self.state = msgspec.structs.replace(
-            self.state,
+    def _write_state(self) -> None:
+        self._state = msgspec.structs.replace(
+            self._state,
+            identity=self.identity,
             oldest_segment=self._segments[0].number,
             logged=self.tail.zxid,
             voters=tuple(self.tail.membership.voters),
-            **changes,
         )
-        self._journal.run(partial(update_state, self._directory, self.state), then)
+        note = partial(setattr, self, "durable_identity", self.identity)
+        self._journal.run(partial(update_state, self._directory, self._state), note)
 
     def _recycle(self, segments: list[str], others: list[str]) -> None:
         """Reuse or remove files, but only after the state file has stopped naming them."""

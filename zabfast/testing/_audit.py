@@ -7,10 +7,12 @@ from typing import Any
 
 from numpy.testing import assert_equal
 
-from zabfast._driver.applier import applies_batches
+from zabfast._driver.applier import activate, applies_batches
+from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
 from zabfast._native.wire.zxid import show
+from zabfast._summary import decode_entry
 from zabfast.machine import StateMachine
 from zabfast.replicated import Replicated, keeper_of
 
@@ -39,8 +41,10 @@ class Audit:
         self._make, self._state = make, state
         self._first, self._second, self._restored = make(), make(), make()
 
-    def replay(self, history: Sequence[Frame]) -> None:
-        frames = [frame for frame in history if frame.kind == DATA]
+    def replay(self, history: Sequence[Frame], first_version: int) -> None:
+        for machine in (self._first, self._second, self._restored):
+            machine.active_version = first_version
+        frames = [frame for frame in history if frame.kind in (DATA, MEMBERSHIP)]
         stride = len(frames) // _RESTORES + 1
         for index, frame in enumerate(frames, 1):
             first, second, restored = (
@@ -65,6 +69,7 @@ class Audit:
         saved = _snapshot_bytes(self._restored)
         self._restored = self._make()
         self._restored.time = frame.time / 1e6
+        self._restored.active_version = self._first.active_version
         self._restored.restore(io.BytesIO(saved))
 
     def _compare_states(self, frame: Frame) -> None:
@@ -87,6 +92,9 @@ class Audit:
 
 
 def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:
+    if frame.kind == MEMBERSHIP:
+        activate(machine, decode_entry(frame, Membership).version, frame.time)
+        return ()
     batch = Batch(frame, False)
     machine.time = batch.time
     if applies_batches(machine):

@@ -7,10 +7,10 @@ from itertools import permutations
 from random import Random
 from typing import Any, Generic, TypeVar, cast
 
+from zabfast._membership import Membership
 from zabfast._native.wire.frame import MEMBERSHIP, Frame
 from zabfast._native.wire.zxid import show
-from zabfast._protocol.leader import Leader
-from zabfast._summary import Membership, decode_membership
+from zabfast._summary import decode_entry
 from zabfast.config import Config
 from zabfast.errors import Stopped, ZabError
 from zabfast.node import M, Node
@@ -50,11 +50,14 @@ class Cluster(Generic[M]):
             {id: address_of(id) for id in range(1, voters + 1)},
             {id: address_of(id) for id in range(voters + 1, voters + observers + 1)},
         )
+        self._first_version = 0
         self._newcomers: set[int] = set()
+        self._removed: set[int] = set()
         self._loop = VirtualLoop()
         self._network = Network(self._loop, Random(self.random.random()))
         self._disks: dict[int, Disk] = {}
         self._nodes: dict[int, Node[M]] = {}
+        self._starting: dict[int, Node[M]] = {}
         self._processes: dict[int, Process] = {}
         self._history: dict[int, Frame] = {}  # all that was ever applied, by previous zxid
         self._failure: asyncio.Future[None] = self._loop.create_future()
@@ -79,9 +82,9 @@ class Cluster(Generic[M]):
     async def leader(self) -> int:
         """Wait for a leader, and give the one with the highest epoch."""
         while True:
-            conducts = [self[id]._replica.peer.conduct for id in self.running]
-            if leaders := [each for each in conducts if isinstance(each, Leader) and each.serving]:
-                return max(leaders, key=lambda each: each.epoch).peer.id
+            reigns = [(self[id]._replica.reign(), id) for id in self.running]
+            if leaders := [(reign.epoch, id) for reign, id in reigns if reign]:
+                return max(leaders)[1]
             await asyncio.sleep(0.01)
 
     # Faults
@@ -92,10 +95,14 @@ class Cluster(Generic[M]):
             raise ValueError(f"node {id} is already running")
         self.kill(id)
         disk = self._disks.setdefault(id, Disk(Random(self.random.random())))
-        process = Process(id, self._network, disk, partial(self._on_apply, id))
+        process = Process(id, self._network, disk, partial(self._on_trace, id))
         node = Node(self._config(id), cast(M, self._machine() if self._machine else None))
         node._host, self._processes[id] = process, process
-        await node.start()
+        self._starting[id] = node
+        try:
+            await node.start()
+        finally:
+            del self._starting[id]
         self._nodes[id] = node
         if not process.alive:
             self.kill(id)
@@ -110,10 +117,12 @@ class Cluster(Generic[M]):
     def kill(self, id: int) -> None:
         """As SIGKILL: its connections close, and the page cache survives."""
         replica = self[id]._replica if id in self._nodes else None
-        if replica and replica.stopped and replica.halted and id not in self._membership.retired:
+        if replica and replica.stopped and replica.halted and id not in self._removed:
             self._on_halt(id, replica.stopped)  # here, or a restart would hide it
         if id in self._processes:
             self._processes[id].die()
+        if id in self._starting:
+            replica = getattr(self._starting[id]._lifecycle, "replica", None)
         if replica:
             replica.stop(f"node {id} was killed")
 
@@ -165,7 +174,7 @@ class Cluster(Generic[M]):
         await self.settle()
 
     async def settle(self) -> None:
-        """Heal everything, start every member, and wait until all have applied the same."""
+        """Heal everything, start every member, and wait until all are in step and voters vote."""
         self.heal()
         for process in self._processes.values():
             process.paused_until = 0
@@ -179,8 +188,9 @@ class Cluster(Generic[M]):
             except ZabError:
                 if members == self._members():
                     raise
-            if members == self._members():
+            if members == self._members() and all(self[id].status().votes for id in self._seats()):
                 return
+            await asyncio.sleep(0.01)
 
     # Checks
 
@@ -206,9 +216,17 @@ class Cluster(Generic[M]):
             raise TimeoutError(f"the scenario was still running after {seconds:g} virtual seconds")
         return task.result()
 
+    def _on_trace(self, id: int, event: str, subject: Any) -> None:
+        if event == "apply":
+            self._on_apply(id, subject)
+        elif event == "founding" and not self._history:
+            self._first_version = subject.version
+
     def _on_apply(self, id: int, frame: Frame) -> None:
-        if frame.kind == MEMBERSHIP and frame.previous not in self._history:
-            self._membership = decode_membership(frame)
+        is_new = frame.previous not in self._history and frame.last > self._membership.inherited
+        if frame.kind == MEMBERSHIP and is_new:
+            self._membership = decode_entry(frame, Membership)
+            self._removed.update(self._membership.retired)
         known = self._history.setdefault(frame.previous, frame)
         if known.wire != frame.wire:
             self._fail(
@@ -230,7 +248,7 @@ class Cluster(Generic[M]):
             return
         history = [frame for _, frame in sorted(self._history.items())]
         audit = Audit(self._machine, self._state)
-        audit.replay(history)
+        audit.replay(history, self._first_version)
         for id in self._members():
             if history and self[id].status().applied == history[-1].last:
                 audit.compare_replica(id, cast(Any, self[id].machine))
@@ -241,9 +259,12 @@ class Cluster(Generic[M]):
     def _members(self) -> list[int]:
         return sorted(self._membership.members)
 
+    def _seats(self) -> list[int]:
+        return sorted(self._membership.seats)
+
     def _config(self, id: int) -> Config:
         """As an operator who keeps every config current would write it."""
-        voters, observers = self._membership.voters, self._membership.observers
+        voters, observers = self._membership.seats, self._membership.observers
         if id not in voters:
             observers = observers | {id: address_of(id)}
         join = id in self._newcomers and id not in voters

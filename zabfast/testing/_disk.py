@@ -1,6 +1,7 @@
 """A disk with a page cache. A kill spares the cache; a power cut keeps any part of it."""
 
 import errno
+import math
 import os
 from collections.abc import Callable
 from random import Random
@@ -13,8 +14,11 @@ class Inode:
         self.cached = bytearray()
         self.durable = bytearray()
         self.dirty: list[tuple[int, bytes]] = []
+        self.last_synced: list[range] = []  # the bytes of the latest sync that wrote any
 
     def flush(self) -> None:
+        if self.dirty:
+            self.last_synced = [range(offset, offset + len(data)) for offset, data in self.dirty]
         for offset, data in self.dirty:
             _put(self.durable, offset, data)
         self.dirty.clear()
@@ -39,11 +43,12 @@ class Disk:
 
     def __init__(self, random: Random) -> None:
         self._random = random
-        self._durable_entries: dict[str, Inode] = {}
+        self.durable_entries: dict[str, Inode] = {}
         self._dirty_entries: list[dict[str, Inode | None]] = []  # each change is atomic
         self._trap: tuple[int, Callable[[], None]] | None = None
         self.entries: dict[str, Inode] = {}
         self.full = False
+        self.good_reads = math.inf  # before one fails
         self.stalled_until = 0.0
 
     def set_trap(self, steps: int, spring: Callable[[], None] | None) -> None:
@@ -62,15 +67,15 @@ class Disk:
         self._dirty_entries.append(change)
 
     def flush_entries(self) -> None:
-        self._durable_entries = self.entries.copy()
+        self.durable_entries = self.entries.copy()
         self._dirty_entries.clear()
 
     def lose_power(self) -> None:
         survival = self._random.choice((0, 0.5, 0.9, 1))
         for change in self._dirty_entries:
             if self._random.random() < 0.5:
-                _update(self._durable_entries, change)
-        self.entries = self._durable_entries
+                _update(self.durable_entries, change)
+        self.entries = self.durable_entries
         self.flush_entries()
         for inode in self.entries.values():
             inode.tear(self._random, survival)
@@ -139,6 +144,11 @@ class SimulatedFile:
         return len(self._inode.cached)
 
     def read_into(self, offset: int, buffer: bytearray | memoryview) -> int:
+        disk = self._directory.disk
+        disk.good_reads -= 1
+        if disk.good_reads < 0:
+            disk.good_reads = math.inf
+            raise OSError(errno.EIO, os.strerror(errno.EIO), self.path)
         data = self._inode.cached[offset : offset + len(buffer)]
         buffer[: len(data)] = data
         return len(data)

@@ -24,6 +24,8 @@ class Network:
         self.loop, self.random = loop, random
         self.max_delay = 0.001
         self.blocked: set[tuple[int, int]] = set()  # (from, to)
+        self.local_address = "127.0.0.1"  # what a node finds its own name to mean
+        self.misroutes: dict[int, int] = {}  # a host's name leads to another host
         self.listeners: dict[int, tuple[Process, ProtocolFactory]] = {}
         self.sockets: dict[Socket, None] = {}
         self._held: list[Callable[[], None]] = []
@@ -42,6 +44,7 @@ class Network:
 
     async def connect(self, source: Process, target: int, factory: ProtocolFactory) -> "Socket":
         await asyncio.sleep(self.delay())
+        target = self.misroutes.get(target, target)
         if {(source.id, target), (target, source.id)} & self.blocked:
             await asyncio.sleep(1)  # until the SYN would be sent again
             raise TimeoutError

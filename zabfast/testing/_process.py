@@ -8,7 +8,6 @@ from random import Random
 from typing import Any, cast
 
 from zabfast._native.disk.worker import Worker
-from zabfast._native.wire.frame import Frame
 from zabfast.testing._disk import Disk, SimulatedDirectory
 from zabfast.testing._network import Network, ProtocolFactory
 
@@ -22,17 +21,17 @@ def address_of(id: int) -> str:
 
 class Process:
     def __init__(
-        self, id: int, network: Network, disk: Disk, on_apply: Callable[[Frame], None]
+        self, id: int, network: Network, disk: Disk, trace: Callable[[str, Any], None]
     ) -> None:
         self.id, self.random = id, Random(network.random.random())
         self.alive = self.powered = True
         self.paused_until = 0.0
         self.max_disk_delay = 0.002
-        self._on_apply = on_apply
+        self._trace = trace
         self._network, self._loop, self._disk = network, network.loop, disk
         self._directory = SimulatedDirectory(disk, f"node-{id}")
         self._skew = self.random.uniform(0, _MAX_SKEW_SECONDS)
-        self._workers: list[Worker] = []
+        self.workers: list[Worker] = []
         self._deferred: list[Callable[[], None]] = []
 
     def run(self, callback: Callable[[], None]) -> None:
@@ -66,14 +65,12 @@ class Process:
     def scheduler(self) -> "Process":
         return self
 
-    def on_apply(self, frame: Frame) -> None:
-        self._on_apply(frame)
+    def trace(self, event: str, subject: object = None) -> None:
+        if self.alive:
+            self._trace(event, subject)
 
     def problem(self) -> None:
         return None
-
-    def monotonic(self) -> float:
-        return self._loop.now
 
     def wall(self) -> float:
         return _EPOCH_SECONDS + self._skew + self._loop.now
@@ -88,34 +85,35 @@ class Process:
             nonlocal scheduled
             if not scheduled:
                 scheduled = True
-                self._after(self._disk_delay(), step)
+                self._after(self.disk_delay(), step)
 
         def step() -> None:
             nonlocal scheduled
             if self._loop.now < self._disk.stalled_until:
-                self._after(self._disk.stalled_until - self._loop.now + 1e-6, step)
+                self._after(min(self._disk.stalled_until - self._loop.now + 1e-6, 0.25), step)
             else:
                 scheduled = False
                 worker.step()
-                self._after(self._disk_delay() / 4, partial(on_progress, worker))
+                self._after(self.disk_delay() / 4, partial(on_progress, worker))
 
         worker.on_submit = schedule
-        self._workers.append(worker)
+        self.workers.append(worker)
         return worker
 
     async def stop_workers(self) -> None:
-        for worker in self._workers:
+        for worker in self.workers:
             worker.stop()
 
     def _after(self, delay: float, callback: Callable[[], None]) -> None:
         self._loop.after(delay, partial(self.run, callback))
 
-    def _disk_delay(self) -> float:
+    def disk_delay(self) -> float:
         return self.max_disk_delay * (0.05 + self.random.random() ** 3)
 
     # The part of a loop, and of a server, that a node uses
 
-    time = monotonic
+    def time(self) -> float:
+        return self._loop.now
 
     def call_soon(self, callback: Callable[..., None], *args: Any) -> asyncio.Handle:
         return self._loop.call_soon(self.run, partial(callback, *args))
@@ -124,7 +122,7 @@ class Process:
         return self._loop.call_later(delay, self.run, partial(callback, *args))
 
     async def getaddrinfo(self, host: str, port: int, **options: Any) -> list[tuple[Any, ...]]:
-        return [(None, None, None, None, ("127.0.0.1", port))]
+        return [(None, None, None, None, (self._network.local_address, port))]
 
     async def create_server(self, factory: ProtocolFactory, *where: Any, **options: Any) -> Any:
         if self.alive:

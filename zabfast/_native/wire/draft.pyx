@@ -27,7 +27,7 @@ cdef class Draft:
             self.add(entry, len(entry), 1)
         return self
 
-    def seal(self, uint32_t kind, uint32_t origin, uint64_t incarnation, uint64_t sequence):
+    def seal(self, uint32_t kind, uint32_t origin, uint64_t session, uint64_t sequence):
         """Turn the entries into a frame with its checksums, and start afresh."""
         if self.count == 0:
             raise ValueError("a frame needs an entry")
@@ -38,7 +38,7 @@ cdef class Draft:
         memset(frame.payload() + self.payload, 0, size - sizeof(Header) - self.payload)
         frame.header.envelope.size = size
         frame.header.envelope.kind = kind
-        frame.header.incarnation = incarnation
+        frame.header.session = session
         frame.header.sequence = sequence
         frame.header.origin = origin
         frame.header.count = self.count

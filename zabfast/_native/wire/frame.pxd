@@ -26,7 +26,7 @@ cdef struct Header:
     int64_t time
     # The origin seals these.
     uint64_t body_checksum
-    uint64_t incarnation
+    uint64_t session
     uint64_t sequence
     uint32_t origin
     uint32_t count

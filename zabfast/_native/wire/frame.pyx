@@ -18,7 +18,7 @@ import xxhash
 
 from zabfast.errors import ProtocolError
 
-DATA, MEMBERSHIP, TRIM = 1, 2, 3
+DATA, MEMBERSHIP, TRIM, SESSION = 1, 2, 3, 4
 MAX_ENTRY_BYTES = MAX_PAYLOAD
 
 cdef object xxh3 = xxhash.xxh3_64_intdigest
@@ -72,8 +72,8 @@ cdef class Frame:
         return self.header.origin
 
     @property
-    def incarnation(self):
-        return self.header.incarnation
+    def session(self):
+        return self.header.session
 
     @property
     def sequence(self):
@@ -97,6 +97,13 @@ cdef class Frame:
         frame.header.time = time
         frame.header.envelope.checksum = checksum_envelope(<char*>frame.header, sizeof(Header))
         frame.shared = True
+        return frame
+
+    def renumber(self, uint64_t session, uint64_t sequence):
+        """A copy for another session."""
+        cdef Frame frame = adopt(bytearray(self.buffer))
+        frame.header.session, frame.header.sequence = session, sequence
+        frame.header.envelope.checksum = checksum_envelope(<char*>frame.header, sizeof(Header))
         return frame
 
     def continues(self, zxid_t last):
@@ -160,7 +167,7 @@ cdef size_t check_header(const char* packet) except 0:
     if header.envelope.checksum != checksum_envelope(packet, sizeof(Header)):
         raise ProtocolError("a frame's header fails its checksum")
     if not (
-        DATA <= header.envelope.kind <= TRIM
+        DATA <= header.envelope.kind <= SESSION
         and 1 <= header.count <= MAX_COUNT
         and header.payload <= MAX_PAYLOAD
         and (header.stride == RAGGED or <uint64_t>header.stride * header.count == header.payload)
@@ -168,7 +175,7 @@ cdef size_t check_header(const char* packet) except 0:
     ):
         raise ProtocolError("a frame's header contradicts itself")
     # Whatever enters the log must also fit in a snapshot's header and in messages.
-    if (header.first | header.incarnation | header.sequence) >> 63:
+    if (header.first | header.session | header.sequence) >> 63:
         raise ProtocolError("a frame's numbers are out of range")
     return header.envelope.size
 

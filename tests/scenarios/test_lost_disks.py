@@ -1,0 +1,285 @@
+"""A wiped or rolled-back disk has forgotten its promises, and must never count as if it had not."""
+
+import asyncio
+from unittest.mock import patch
+
+import pytest
+from support.schedules import attempt, crash, cut, grow, scenario, start, stays_leaderless
+
+import zabfast
+from zabfast._admin import seed
+from zabfast._identity import Fault
+from zabfast._protocol.follower import Follower
+
+
+@scenario
+async def test_a_wiped_voter_is_dropped_and_then_seated_in_two_steps(c):
+    old, steps = c.identity(3).directory, []
+    c.on("membership change", lambda _, each: steps.append((each.pins.get(3), list(each.vacant))))
+    c.wipe(3)
+    await c.settle()
+    assert steps == [(None, [3]), (c.identity(3).directory, [])]
+    assert c.membership.dropped == (old,)
+    crash(c, 1)
+    await c.write(3)
+
+
+@scenario(voters=5)
+async def test_five_voters_with_one_dead_and_one_wiped_heal_unaided(c):
+    crash(c, 5)
+    c.wipe(1)
+    await c.start(1)
+    await c.until(lambda: c[1].status().votes)
+    crash(c, 2)
+    await c.write(1)
+
+
+@scenario
+async def test_a_later_leader_fills_a_seat_that_was_left_vacant(c):
+    c.on("membership change", lambda id, new: new.vacant and c.network.loop.call_soon(c.kill, 3))
+    c.wipe(3)
+    await c.start(3)
+    await c.until(lambda: c[2].status().vacant == (3,))
+    await c[1].transfer_leadership(2)
+    await c.start(3)
+    await c.until(lambda: c[3].status().votes)
+
+
+@scenario
+async def test_an_uncommitted_removal_does_not_let_a_wiped_node_elect(c):
+    c.partition([1])
+    removal = asyncio.create_task(attempt(c[1].remove(3)))
+    await c.until(lambda: 3 not in c[1].status().voters and c.store(1).idle)
+    crash(c, 1)
+    c.heal()
+    await removal
+    written = await c.write(2)
+    crash(c, 3)
+    c.wipe(2)
+    await start(c, 1, 2)
+    assert await stays_leaderless(c)
+    await c.start(3)
+    await asyncio.sleep(3)
+    assert c[3].status().logged >= written
+    await recover(c, 3)  # node 1's log names a majority that node 2's disk was part of
+
+
+async def recover(c, survivor):
+    """What the status tells an operator to do."""
+    for host in c.hosts:
+        c.kill(host)
+    logged = c[survivor].status().logged
+    seed.recover(c.directory(survivor), None, c.random)
+    for host in set(c.hosts) - {survivor}:
+        c.wipe(host)
+    c.begin_era(survivor, [frame for frame in c.history() if frame.last <= logged])
+
+
+@scenario(snapshot_bytes=2048, seeds=5)
+async def test_a_sync_that_is_cut_short_does_not_let_a_wiped_node_elect(c):
+    crash(c, 3)
+    await c[1].remove(3)
+    await c[1].add_observer(4, await c.add(4))
+    await c.settle()
+    await c[1].promote(4)
+    crash(c, 2)
+    for _ in range(8):
+        written = await c.write(1, size=1500)
+    c.wipe(1)
+    c.on("SNAP", lambda id, _: c.reached["cut"] or (c.reached.update(["cut"]), crash(c, 4)))
+    await start(c, 1, 2)
+    await c.until(lambda: c.reached["cut"])
+    assert await attempt(c[2].sync(5)) in (None, written)
+    await c.start(4)
+    assert await c[1].sync() >= written
+
+
+@scenario(voters=5, timeout=30)
+async def test_a_promise_that_a_wiped_node_has_forgotten_commits_nothing(c):
+    """Node 5 holds node 3's promise, while the old leader would count the new node 3's acks."""
+    cut(c, 1, 3, 4, 5)
+    cut(c, 2, 3, 4, 5)
+    epoch = c[1].status().epoch
+    for socket in list(c.network.sockets):  # 3, 4 and 5 see the leader's link break; it does not
+        if socket.other.process.id == 1 and socket.process.id in (3, 4, 5):
+            socket.reset()
+    while c.role(4).leader != 5:
+        await asyncio.sleep(0.00002)
+    c.block(5, 4)
+    await c.until(lambda: c.identity(3).accepted_epoch > epoch)
+    c.cut_power(3)
+    c.wipe(3)
+    apart = {pair for a in (1, 2) for b in (4, 5) for pair in ((a, b), (b, a))}
+    c.network.set_blocked({(5, 4), (3, 5), (5, 3)} | apart)
+    await c.start(3)
+    assert await attempt(c.write(1, timeout=10)) is None
+
+
+@scenario
+async def test_outdated_configs_do_not_let_wiped_nodes_elect_one_that_missed_the_growth(c):
+    crash(c, 3)
+    await grow(c, 4, 5)
+    written = await c.write(1)
+    await c[4].sync()
+    crash(c, 4, 5)
+    c.lists = {id: [1, 2, 3] for id in (1, 2, 3)}
+    c.wipe(1)
+    c.wipe(2)
+    await start(c, 3, 1, 2)
+    assert await stays_leaderless(c)
+    await start(c, 4, 5)
+    assert await c[3].sync() >= written
+
+
+@pytest.mark.parametrize("frames", [0, 1])
+@scenario(voters=1)
+async def test_a_wiped_founder_does_not_lead_by_the_membership_that_it_is_replaying(c, frames):
+    await grow(c, 2, 3)
+    c.wipe(1)
+    await c.write(2)
+    on_frame, seen = Follower.on_frame, []
+
+    def cut_off(me, sender, frame):
+        seen.extend([frame] * (me is c.role(1)))
+        if len(seen) <= frames or me is not c.role(1):
+            on_frame(me, sender, frame)
+
+    with patch.object(Follower, "on_frame", cut_off):
+        await c.start(1)
+        await c.until(lambda: len(seen) > frames)
+        c.partition([1])
+        c.network.reset(1)
+        await asyncio.sleep(3)
+    assert sorted(c[1].status().voters) == [1]
+    assert c[1].status().leader is None
+
+
+@scenario(observers=1)
+async def test_a_lost_majority_waits_for_an_operator_and_no_old_node_rejoins(c):
+    crash(c, 1)
+    await c.write(2)
+    await c[4].sync()
+    crash(c, 4)
+    observer = c.copy_disk(4)
+    c.wipe(2)
+    c.wipe(3)
+    await start(c, 1, 2, 3)
+    assert await stays_leaderless(c)
+    assert all("zabfast recover DIR" in c[id].status().problem for id in (1, 2, 3))
+
+    await recover(c, 1)
+    await start(c, 3, 1, 2)
+    assert await c.write(2) >> 32 > seed.EPOCH_LEAP
+    c.put_disk(4, observer)
+    await c.start(4)
+    assert await attempt(c[4].sync(3)) is None
+    assert "another cluster" in c[4].status().problem
+    c.wipe(4)
+
+
+@scenario
+async def test_a_damaged_node_helps_to_elect_nobody_and_then_recovers(c):
+    crash(c, 3)
+    committed = await c.write(1)
+    crash(c, 1, 2)
+    c.rotten.add(2)
+    c.disk(2).change_entries({"state": None})
+    await start(c, 2, 3)
+    assert await stays_leaderless(c)
+    assert "2: its data was damaged" in c[3].status().problem
+    await c.start(1)
+    assert await c[2].sync() >= committed
+    assert any(name.startswith("damaged-") for name in c.disk(2).entries)
+
+
+class Counter(zabfast.Replicated):
+    count: int = 0
+
+    @zabfast.command
+    def add(self) -> None:
+        self.count += 1
+
+    @zabfast.query
+    def get(self) -> int:
+        return self.count
+
+
+def test_a_blank_node_gives_no_stale_read_before_its_first_sync():
+    async def play(c):
+        await c[1].call(Counter.add)
+        c.wipe(3)
+        c.partition([3])
+        await c.start(3)
+        with pytest.raises(zabfast.OutcomeUnknown, match="no quorum"):
+            await c[3].read(Counter.get, stale=True)
+        await c.settle()
+        c.partition([3])
+        assert await c[3].read(Counter.get, stale=True) == 1
+
+    zabfast.testing.Cluster(Counter).run(play)
+
+
+async def new_epoch(c):
+    await c[1].transfer_leadership(3)
+    await c[1].transfer_leadership(1)
+
+
+async def new_start(c):
+    crash(c, 2)
+    await c.start(2)
+
+
+async def new_entry(c):
+    await c.write(1)
+
+
+@pytest.mark.parametrize("since", [new_epoch, new_start, new_entry])
+@pytest.mark.parametrize("witness_restarts", [False, True])
+@scenario
+async def test_an_old_copy_does_not_vote_once_a_witness_has_seen_more(c, since, witness_restarts):
+    await asyncio.sleep(1)
+    old, directory = c.copy_disk(2), c.identity(2).directory
+    await since(c)
+    await c.settle()
+    await asyncio.sleep(6)
+    c.partition([3])
+    written = await c.write(1)
+    crash(c, 1, 2, *[3] * witness_restarts)
+    c.heal()
+    c.put_disk(2, old)
+    await start(c, 2, *[3] * witness_restarts)
+    assert await stays_leaderless(c)
+    assert "old copy" in c[2].status().problem and "old copy" in c[3].status().problem
+    assert (c.identity(2).directory, c.identity(2).fault) == (directory, Fault.OUTDATED)
+
+    await c.start(1)
+    await c.until(lambda: c[2].status().votes)
+    assert c.identity(2).directory != directory
+    assert await c[2].sync() >= written
+
+
+@scenario(voters=5)
+async def test_an_old_copy_waits_for_a_slow_witness_before_it_votes(c):
+    crash(c, 4, 5)
+    old = c.copy_disk(2)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 1, 2)
+    c.put_disk(2, old)
+    c.partition([3])
+    c.network.loop.call_later(0.5, c.heal)
+    await start(c, 2, 4, 5)
+    await asyncio.sleep(0.4)
+    assert c.reached["leader"] == 0
+    assert await c[4].sync() >= c.acknowledged
+
+
+@scenario(seeds=1)
+async def test_a_node_that_has_restarted_often_since_a_peer_saw_it_is_no_old_copy(c):
+    await asyncio.sleep(1)
+    crash(c, 3)
+    for _ in range(40):
+        crash(c, 2)
+        await c.start(2)
+    await c.settle()
+    assert not c.reached["old copy"]

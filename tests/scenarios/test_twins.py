@@ -1,0 +1,116 @@
+"""Two processes with one id, wrong addresses, and nodes of other clusters."""
+
+import asyncio
+
+import pytest
+from support.checked import foreigner_as, twin_of
+from support.schedules import attempt, crash, scenario, undisturbed
+
+from zabfast import OutcomeUnknown, Stopped
+from zabfast._admin import seed
+
+
+@pytest.mark.parametrize("id", [1, 3])
+@scenario
+async def test_a_blank_twin_is_refused_while_the_first_lives(c, id):
+    with undisturbed(c, 1, 2, 3):
+        twin = await c.start_twin(id)
+        await asyncio.sleep(5)
+        await c.write(id)
+    assert f"another process is running as node {id}" in twin.status().problem
+    assert twin.status().logged == 0
+    c.kill(twin_of(id))
+
+
+@pytest.mark.parametrize("id", [1, 3])
+@scenario
+async def test_a_clone_halts_and_the_original_keeps_its_vote(c, id):
+    with undisturbed(c, 1, 2, 3):
+        clone = await c.start_twin(id, c.copy_disk(id))
+        with pytest.raises(Stopped, match="running on a copy of its directory"):
+            await clone.wait_stopped()
+        await asyncio.sleep(3)
+    crash(c, id)
+    await c.settle()
+    assert not c.reached["old copy"]
+
+
+@scenario
+async def test_a_node_that_is_back_after_a_power_cut_is_no_twin(c):
+    c.cut_power(3)  # so its peers still hold links to it
+    await c.start(3)
+    await c[3].sync(2)
+    assert c[3].status().votes
+
+
+@scenario
+async def test_a_twin_that_takes_the_seat_leaves_the_first_no_vote(c):
+    c.partition([3])
+    await asyncio.sleep(2)
+    twin = await c.start_twin(3)
+    await c.until(lambda: twin.status().votes)
+    c.partition([1, 3], [2, twin_of(3)])
+    c.network.reset(1)
+    left, right = await asyncio.gather(attempt(c.write(1, timeout=5)), attempt(c.write(2)))
+    assert left is None and right
+    c.kill(twin_of(3))
+    await c.settle()
+    assert c.reached["renewal"] == 1
+
+
+@scenario(seeds=6)
+async def test_twins_that_take_turns_apply_each_write_once_and_in_order(c):
+    """Each closes the other's session, while that has frames under way."""
+    await c.start_twin(3)
+    for cut_off in (3, twin_of(3)) * 3:
+        c.partition([cut_off])
+        c.network.reset(cut_off)
+        for _ in range(5):
+            c.write(3)
+            c.write(twin_of(3))
+            await asyncio.sleep(c.random.random() * 0.3)
+    c.write(3)
+    c.kill(twin_of(3))
+    c.heal()
+    await c.write(3)
+
+
+@scenario(snapshot_bytes=1024)
+async def test_a_write_whose_session_ended_inside_a_snapshot_has_an_unknown_outcome(c):
+    c.partition([3])
+    write = c.write(3)
+    await asyncio.sleep(2)
+    await c.start_twin(3)
+    for _ in range(30):
+        await c.write(twin_of(3), size=300)
+    c.kill(twin_of(3))
+    c.heal()
+    with pytest.raises(OutcomeUnknown, match="another process took over"):
+        await write
+    await c.write(3)
+
+
+@scenario
+async def test_a_stale_address_breaks_no_live_link(c):
+    await c[1].transfer_leadership(2)
+    crash(c, 1)
+    c.network.misroutes[1] = 2
+    with undisturbed(c, 2, 3):
+        await asyncio.sleep(8)
+    assert "node-1:1 is node 2" in c[3].status().peers[1].problem
+    c.network.misroutes.clear()
+
+
+@scenario
+async def test_a_node_of_another_cluster_neither_joins_nor_disturbs(c):
+    host = foreigner_as(1)
+    c.put_disk(host, c.copy_disk(1))
+    seed.recover(c.directory(host), None, c.random)
+    crash(c, 3)
+    with undisturbed(c, 1, 2):
+        foreigner = await c.start(host)
+        for _ in range(20):
+            await c.write(2, timeout=0.1)
+            await asyncio.sleep(0.3)
+    assert "2: it belongs to another cluster" in foreigner.status().problem
+    c.kill(host)

@@ -1,0 +1,1 @@
+"""Random histories of clients, faults and operators, each drawn from a seed."""

@@ -1,0 +1,208 @@
+"""One random history, drawn from a seed."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from random import Random
+from unittest.mock import patch
+
+from support.checked import CheckedCluster
+from support.nemesis import machines
+from support.nemesis.clients import Clients
+from support.nemesis.faults import Faults
+from support.nemesis.losses import Losses
+from support.nemesis.operators import Operators
+from support.nemesis.world import NoSurvivor, World
+
+import zabfast
+from zabfast._driver import snapshotter
+from zabfast._native.wire.zxid import counter_of, next_zxid
+from zabfast._protocol import broadcast, learner_handler
+from zabfast._storage.segment import Segment
+
+STEPS = 16
+
+# A run that reaches none of one of these has not tested it.
+RARE_PATHS = (
+    *(
+        "TRUNC",
+        "SNAP",
+        "rollover",
+        "hand-over",
+        "membership change",
+        "activation",
+        "stalled leader",
+    ),
+    *("crash inside sync", "crash inside membership change", "halt on disk error", "damage"),
+    *("recycled segment", "read from disk", "full window", "long snapshot"),
+    *("result lost", "not committed", "trim", "subscription", "progress during faults"),
+    *("wipe", "old copy", "renewal", "twin", "twin takes the seat", "clone", "foreigner"),
+    *("wrong dial", "outdated config", "growth by config", "id returns", "init"),
+    *("restore", "recover", "BatchDigest", "Machine"),
+)
+VERY_RARE_PATHS = ("outranked in discovery", "failed founding")  # a few in a thousand seeds
+
+
+def simulate(seed):
+    """Raises if a promise is broken. Returns the cluster, whose `reached` counts rare paths."""
+    history = History(seed)
+    logging.disable()
+    try:
+        with suppress(NoSurvivor):
+            history.cluster.run(lambda _: history.play(), seconds=600)
+    finally:
+        logging.disable(logging.NOTSET)
+    return history.cluster
+
+
+class History:
+    def __init__(self, seed):
+        self.random = random = Random(f"nemesis {seed}")
+        self.kind = machines.choose(random)
+        self.cluster = cluster = CheckedCluster(
+            self.kind and self.make_machine,
+            voters=random.choice((1, 2, 3, 3, 3, 3, 3, 4, 5, 5)),
+            observers=random.choice((0, 0, 0, 1, 2)),
+            seed=seed,
+            snapshot_bytes=random.choice((1024, 2048, 8192, 1 << 20)),
+            backlog_bytes=random.choice((4096, 1 << 20)),
+        )
+        cluster.network.max_delay = random.choice((0.0002, 0.002, 0.02))
+        self.world = world = World(cluster, random)
+        self.clients = Clients(world)
+        faults = Faults(world, self.clients)
+        self.operators = Operators(world, faults)
+        weights = faults.weights | Losses(world, self.clients, faults).weights
+        weights |= self.operators.weights
+        # Each seed leaves out some kinds of fault, so that the rest go deeper.
+        self.weights = {
+            fault: n for fault, n in weights.items() if random.random() < 0.4
+        } or weights
+        self.shrink_limits()
+        self.count_paths()
+
+    def make_machine(self):
+        machine = self.kind()
+        machine.machine_version += self.world.version * (self.kind is not machines.Machine)
+        return machine
+
+    async def play(self):
+        cluster, random, world = self.cluster, self.random, self.world
+        if random.random() < 0.1 and len(cluster.voters) > 1:
+            await self.operators.found_with_a_majority()
+        for _ in range(STEPS):
+            await self.step()
+        await self.calm()
+        if random.random() < 0.1:
+            await self.clients.stop_subscribers()
+            await self.operators.back_up_and_restore()
+            for _ in range(2):
+                await self.step()
+            await self.calm()
+        await self.clients.stop_subscribers()
+        world.version += 1  # the audit replays every version
+
+    async def step(self):
+        cluster, random, world = self.cluster, self.random, self.world
+        if random.random() < 0.5:
+            cluster.heal()
+            cluster.network.misroutes.clear()
+        for id in cluster.members:
+            if id not in cluster.running and (random.random() < 0.6 or id not in cluster.hosts):
+                world.spawn(world.start(id))
+        await asyncio.sleep(0)
+        if random.random() < 0.7:  # or the cluster would seldom get far enough to lose much
+            await world.await_leader(0.3)
+        victim = world.victim()
+        if random.random() < 0.8:
+            await self.clients.load(victim)
+            [fault] = random.choices(list(self.weights), list(self.weights.values()))
+            if lasting := fault(victim):
+                await lasting
+        await self.clients.load(victim)
+        if random.random() < 0.1:
+            await self.clients.require_progress()
+        await asyncio.sleep(random.choice((0, world.moment(), world.moment(), 0.1, 0.1, 1.3)))
+
+    async def calm(self):
+        """Once faults end, every member must take writes. Only lost disks need an operator."""
+        cluster, world = self.cluster, self.world
+        await world.be_quiet()
+        for host in sorted(cluster.rotten):
+            cluster.kill(host)  # so that the damage is found now
+        while not await self.is_serving():
+            await self.clients.stop_subscribers()
+            if not await self.operators.recover():
+                raise NoSurvivor
+        for host in set(cluster.running) - set(cluster.members):
+            cluster.kill(host)  # a newcomer that nobody added would wait for ever
+        await cluster.settle()
+        for id in cluster.members:
+            with suppress(zabfast.ResultLost):
+                try:
+                    await cluster[id].writable()
+                    await cluster.write(id, timeout=30)
+                except (zabfast.OutcomeUnknown, zabfast.NotCommitted, zabfast.Stopped):
+                    if id in cluster.members:
+                        raise
+
+    async def is_serving(self):
+        """With too few disks left it may stop. If it goes on, reads show that it lost nothing."""
+        cluster, world = self.cluster, self.world
+        for _ in range(20):
+            for id in cluster.members:
+                if "was removed" in (cluster[id].status().problem or "") or self.is_foreign(id):
+                    cluster.wipe(id)  # as its message asks
+                await world.start(id)
+            reads = [cluster.read(id, 3) for id in cluster.members if id in cluster.running]
+            outcomes = await asyncio.gather(*reads, return_exceptions=True)
+            served = [isinstance(each, int) for each in outcomes]
+            if len(reads) == len(cluster.members) and all(served) and world.has_quorum_without():
+                return True
+            if not any(served) and not world.has_quorum_without():
+                return False
+        problems = {id: cluster[id].status().problem for id in cluster.members}
+        cluster.require(False, f"it stays down with a majority of its disks: {problems}")
+        await asyncio.sleep(1)
+
+    def is_foreign(self, id):
+        """It was blank, and joined the other cluster that it could reach."""
+        cluster = self.cluster
+        foreign = [cluster.identity(host) for host in cluster.hosts if host > 200]
+        identity = cluster.identity(id)
+        return identity and identity.cluster in {each.cluster for each in foreign if each}
+
+    def shrink_limits(self):
+        """So that a short history reaches them."""
+        random, limit = self.random, self.random.randint(10, 60)
+
+        def next_within_limit(last, epoch, count):
+            first = next_zxid(last, epoch, count)
+            return first if counter_of(first) + count <= limit else 0
+
+        for owner, name, value, share in (
+            (broadcast, "next_zxid", next_within_limit, 0.25),
+            (learner_handler, "WINDOW_BYTES", 2000, 0.3),
+            (snapshotter, "_SLICE_BYTES", 64, self.kind is machines.LongDigest),
+        ):
+            if random.random() < share:
+                self.cluster.patches.enter_context(patch.object(owner, name, value))
+
+    def count_paths(self):
+        cluster, handler = self.cluster, learner_handler.LearnerHandler
+
+        def count(path, taken=lambda *args: True):
+            return lambda *args: cluster.reached.update([path] * bool(taken(*args)))
+
+        if self.kind:
+            cluster.reached[self.kind.__name__] += 1
+        if self.kind is machines.Machine:
+            cluster.encode = machines.ServerEntries(cluster)
+        cluster.on("hand-over", count("rollover", lambda host, heir: host == heir))
+        cluster.on("SNAP", count("long snapshot", lambda *_: self.kind is machines.LongDigest))
+        activates = lambda _, new: new.version > cluster.membership.version  # noqa: E731
+        cluster.on("membership change", count("activation", activates))
+        cluster.before(Segment, "read", count("read from disk"))
+        cluster.before(Segment, "create", count("recycled segment", lambda *args: args[2]))
+        held_back = lambda me, frame: me.synced and me.sent < frame.previous  # noqa: E731
+        cluster.before(handler, "offer", count("full window", held_back))

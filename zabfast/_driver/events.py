@@ -1,0 +1,102 @@
+"""How anything comes to run on a node: as an event, one at a time, and never after it stops."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from zabfast._driver.host import Host
+from zabfast._driver.scheduler import after_turns
+from zabfast._protocol.messages import Changed, Passed
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Callback
+from zabfast.config import Config
+
+log = logging.getLogger("zabfast")
+
+_IDLE_TURNS = 3  # one for the callers to wake, one for the backlog to flush, and then ours
+
+
+class Events:
+    """The protocol's `Driver`. `follow_up` runs after each event, and `halt` after any failure."""
+
+    def __init__(
+        self,
+        config: Config,
+        host: Host,
+        follow_up: Callback,
+        halt: Callable[[BaseException], None],
+        reply: Callable[[Passed | Changed], None],
+    ) -> None:
+        self._config, self._scheduler = config, host.scheduler
+        self._wall, self._random = host.wall, host.random
+        self._follow_up, self._halt = follow_up, halt
+        self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
+        self._ticker: asyncio.Handle | None = None
+        self._pulsed = self._scheduler.time()
+        self.reply, self.trace = reply, host.trace
+        self.stopped = False
+
+    def handle(self, event: Callable[..., object], *args: Any) -> None:
+        if self.stopped:
+            return
+        try:
+            event(*args)
+            if not self.stopped:
+                self._follow_up()
+        except BaseException as error:
+            self._fail(error)
+
+    def guard(self, step: Callable[[Any], None], argument: object) -> None:
+        """For a step that may come in the middle of an event, and so is not followed up."""
+        try:
+            step(argument)
+        except BaseException as error:
+            self._fail(error)
+
+    def stop(self) -> None:
+        self.stopped = True
+        if self._ticker:
+            self._ticker.cancel()
+
+    def start_ticking(self, tick: Callback) -> None:
+        due = self._scheduler.time() + self._tick_seconds
+        if not self.stopped:
+            self._ticker = self._scheduler.call_later(self._tick_seconds, self._on_tick, tick, due)
+
+    def is_pulse_due(self) -> bool:
+        """Whether a tick has been missed, because one event has run for that long."""
+        now = self._scheduler.time()
+        if now - self._pulsed <= self._tick_seconds:
+            return False
+        self._pulsed = now
+        return True
+
+    def call_later(self, seconds: float, callback: Callback) -> None:
+        self._scheduler.call_later(seconds, self.handle, callback)
+
+    def when_idle(self, callback: Callback) -> None:
+        after_turns(self._scheduler, _IDLE_TURNS, self.handle, callback)
+
+    def wall_microseconds(self) -> int:
+        return int(self._wall() * 1e6)
+
+    def random_id(self) -> int:
+        return self._random.randrange(1, 2**63)
+
+    def _on_tick(self, tick: Callback, due: float) -> None:
+        self._pulsed = now = self._scheduler.time()
+        if now - due > self._config.timeout / 2:
+            log.warning(
+                "node %d: the event loop was blocked for %.2f s; at timeout=%g s, that risks"
+                " an election",
+                self._config.id,
+                now - due,
+                self._config.timeout,
+            )
+        self.start_ticking(tick)
+        self.handle(tick)
+
+    def _fail(self, error: BaseException) -> None:
+        self._halt(error)
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            raise error

@@ -1,0 +1,155 @@
+"""Between the mesh's bytes and the protocol's messages."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from zabfast._driver.host import Host
+from zabfast._identity import Introduction
+from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.inbox import pack
+from zabfast._net.link import Link
+from zabfast._net.mesh import Mesh
+from zabfast._protocol import wire1
+from zabfast._protocol.messages import AnyMessage, Message, Ping, Pong
+from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
+from zabfast.config import Config
+from zabfast.errors import ProtocolError
+
+log = logging.getLogger("zabfast")
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(AnyMessage | wire1.Notification).decode
+_NOT_FOR_ROLES = frozenset((Ping, Pong, wire1.Notification))
+
+
+def decode(packet: bytes) -> Message:
+    try:
+        message: Message = _decode(packet)
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"a message is malformed: {error}") from None
+    return message
+
+
+class PeerLinks:
+    """The protocol's `Links`, and the mesh's `Listener`. Events reach the peer through `handle`."""
+
+    _peer: Peer
+
+    def __init__(
+        self,
+        config: Config,
+        token: int,
+        host: Host,
+        handle: Callable[..., None],
+        on_change: Callable[[], None],
+        serve_admin: Callable[[Link], Awaitable[None]],
+    ) -> None:
+        self.id, self.token = config.id, token
+        self._scheduler, self._handle, self._on_change = host.scheduler, handle, on_change
+        self._mesh = Mesh(config, host.loop, host.random, self, serve_admin)
+        self._links = self._mesh.links
+        self._pings: dict[int, deque[asyncio.Future[bool]]] = {}
+        self.problems: Mapping[int, str] = self._mesh.problems
+        self.reach, self.descriptors = self._mesh.reach, self._mesh.descriptors
+        self.close, self.wait_closed = self._mesh.close, self._mesh.wait_closed
+
+    @property
+    def address(self) -> str:
+        return self._mesh.address
+
+    async def open(self, peer: Peer) -> None:
+        self._peer = peer
+        await self._mesh.bind()
+        self._handle(peer.start, self._mesh.exposed)
+
+    def on_tick(self) -> None:
+        self._mesh.close_silent(TICKS_PER_TIMEOUT)
+
+    # For the protocol
+
+    def send(self, to: int, message: Message) -> None:
+        if link := self._links.get(to):
+            link.write(pack(_encode(message if link.version > 1 else wire1.downgrade(message))))
+
+    def send_frame(self, to: int, frame: Frame) -> None:
+        if link := self._links.get(to):
+            link.write(frame.wire)
+
+    def disconnect(self, peer: int, reason: str) -> None:
+        if link := self._links.get(peer):
+            self._scheduler.call_soon(link.close, reason)
+
+    # For the mesh
+
+    def oldest_wire(self) -> int:
+        return self._peer.admission.oldest_wire
+
+    def introduce(self, to: int) -> Introduction:
+        return self._peer.admission.introduce(to)
+
+    def meet(self, peer: int, other: Introduction) -> str | None:
+        self._handle(self._peer.admission.meet, peer, other)
+        return ANOTHER_CLUSTER if self._peer.admission.is_foreign(other.cluster) else None
+
+    def prefers(self, peer: int, newcomer: Introduction) -> bool:
+        return self._peer.admission.prefers(peer, newcomer)
+
+    async def is_alive(self, peer: int) -> bool:
+        if self._links[peer].version == 1:
+            return True  # it cannot be asked. If it is dead, its silence will close the link
+        answer: asyncio.Future[bool] = asyncio.Future()
+        self._pings.setdefault(peer, deque()).append(answer)
+        self.send(peer, Ping())
+        return await answer
+
+    def on_clone(self) -> None:
+        self._handle(self._peer.admission.on_clone)
+
+    def on_peer_down(self, peer: int) -> None:
+        self._handle(self._peer.on_peer_down, peer)
+
+    def on_link_up(self, peer: int) -> None:
+        self._handle(self._peer.on_link_up, peer)
+        self._on_change()
+
+    def on_link_down(self, peer: int) -> None:
+        for answer in self._pings.pop(peer, ()):
+            _answer(answer, False)
+        self._handle(self._peer.on_link_down, peer)
+        self._on_change()
+
+    def on_data(self, peer: int, link: Link) -> None:
+        self._handle(self._read, peer, link)
+
+    def _read(self, sender: int, link: Link) -> None:
+        peer, take = self._peer, link.inbox.take
+        try:
+            while (packet := take()) is not None:
+                if not isinstance(packet, bytes):
+                    peer.on_frame(sender, packet)
+                elif type(message := decode(packet)) in _NOT_FOR_ROLES:
+                    self._on_link_message(sender, message)
+                else:
+                    peer.on_message(sender, message)
+        except ProtocolError as error:
+            log.warning("node %d drops its link to node %d: %s", self.id, sender, error)
+            link.close(str(error))
+
+    def _on_link_message(self, sender: int, message: Message) -> None:
+        if isinstance(message, wire1.Notification):
+            self._peer.on_message(sender, wire1.upgrade(message))
+        elif isinstance(message, Ping):
+            self.send(sender, Pong())
+        elif waiting := self._pings.get(sender):
+            _answer(waiting.popleft(), True)
+
+
+def _answer(answer: asyncio.Future[Any], alive: bool) -> None:
+    if not answer.done():  # its handshake may have timed out
+        answer.set_result(alive)

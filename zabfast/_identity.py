@@ -1,0 +1,70 @@
+"""Who a data directory is, what it has promised, and what it remembers of the others."""
+
+import enum
+from dataclasses import dataclass, field
+
+import msgspec
+
+from zabfast._membership import Epoch, Id, Membership, Natural
+
+
+class Fault(enum.StrEnum):
+    """Why a directory may not vote."""
+
+    DAMAGED = "damaged"
+    """It has set its history aside, and no leader has replaced that yet."""
+    OUTDATED = "outdated"
+    """It is an old copy, or a clone, and may have forgotten what it promised."""
+    REMOVED = "removed"
+    USURPER = "usurper"
+    """It founded a cluster alone, but it is the wiped member of another."""
+
+
+class Start(msgspec.Struct, array_like=True, frozen=True):
+    """One run of a node. Copies of a directory count on alike, but draw different tokens."""
+
+    count: Natural
+    token: Natural
+
+
+class Sighting(msgspec.Struct, array_like=True, frozen=True):
+    """What a directory held durably at some time. It can never rightly show less."""
+
+    directory: Natural
+    start: Start
+    accepted_epoch: Epoch
+    applied: Natural
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    node: Id | None
+    """None in a directory that `zabfast init` has made, until its first start."""
+    directory: Natural
+    """Random. A directory that has lost its vote draws a new one, and so is a new replica."""
+    cluster: Natural = 0
+    """A directory joins one cluster at most."""
+    founders: Membership | None = None
+    accepted_epoch: Epoch = 0
+    current_epoch: Epoch = 0
+    fault: Fault | None = None
+    starts: tuple[Start, ...] = ()
+    """The latest few, oldest first."""
+    sightings: dict[Id, Sighting] = field(default_factory=dict)
+    """Of the other voters."""
+    founded_alone: bool = False
+    format_1_voter: bool = False
+    """It voted under format 1, and counts as pinned until its cluster has real pins."""
+
+
+class Introduction(msgspec.Struct, array_like=True, frozen=True):
+    """What a node says of itself, and of the peer that it expects, when a link opens."""
+
+    cluster: Natural
+    directory: Natural
+    start: Start
+    to: Id
+    is_member: bool
+    """The sender's membership names `to`."""
+    sighting: Sighting | None
+    """What the sender remembers of `to`."""

@@ -1,0 +1,176 @@
+"""A directory's place in its cluster: whom it links with, and when it gives up its vote or id."""
+
+import logging
+from collections.abc import Callable
+
+from zabfast._identity import Fault, Introduction
+from zabfast._membership import NO_DIRECTORY, Membership
+from zabfast._native.broadcast.quorum import majority
+from zabfast._protocol import electorate
+from zabfast._protocol.context import Context
+from zabfast._protocol.ports import Callback
+from zabfast.errors import Stopped
+
+log = logging.getLogger("zabfast")
+
+_FINAL = {
+    Fault.REMOVED: (
+        "it was removed from the cluster. To bring its id back, run `zabfast members add`,"
+        " and start it on an empty directory"
+    ),
+    Fault.USURPER: (
+        "it founded a cluster alone, but another cluster has it as a member. To rejoin that one,"
+        " list all its voters and move this directory aside. To keep this one, run"
+        " `zabfast recover` on the directory"
+    ),
+}
+_CLONE = (
+    "another process is running on a copy of its directory. Stop one of the two:"
+    " this one can then rejoin, as a new replica"
+)
+
+
+class Admission:
+    """`on_change` is called when this node starts or stops counting. `look` ends its role."""
+
+    def __init__(self, context: Context, on_change: Callback, look: Callable[[str], None]) -> None:
+        self._context, self._on_change, self._look = context, on_change, look
+        self._log, self._history = context.log, context.history
+
+    def start(self, exposed: bool) -> None:
+        context, identity = self._context, self._log.identity
+        if identity.fault in _FINAL:
+            raise Stopped(_FINAL[identity.fault])
+        voters = self._log.tail.membership.voters.keys()
+        # A blank node that lists only itself may be a wiped member with an outdated config. It
+        # waits for itself, which takes the whole timeout, and so its cluster has time to dial it.
+        wary = exposed and not identity.cluster and len(voters) == 1
+        context.witness.await_clearance(voters if wary else voters - {context.id})
+
+    def excuse(self, id: int) -> None:
+        self._watch_clearance(lambda: self._context.witness.excuse(id))
+
+    def on_tick(self) -> None:
+        self._watch_clearance(self._context.witness.on_tick)
+        self._review_founding()
+
+    def _watch_clearance(self, step: Callback) -> None:
+        cleared = self._context.witness.cleared
+        step()
+        if self._context.witness.cleared != cleared:
+            self._changed()
+
+    # Links
+
+    @property
+    def oldest_wire(self) -> int:
+        membership = self._log.tail.membership
+        return membership.format if membership.is_founded else 1
+
+    def introduce(self, to: int) -> Introduction:
+        identity, membership = self._log.identity, self._log.tail.membership
+        return Introduction(
+            identity.cluster,
+            self._log.durable_identity.directory,
+            identity.starts[-1],
+            to,
+            membership.is_founded and to in membership.members,
+            self._context.witness.sightings.get(to),
+        )
+
+    def is_foreign(self, cluster: int) -> bool:
+        ours = self._log.identity.cluster
+        return bool(ours) and cluster not in (0, ours)
+
+    def meet(self, id: int, other: Introduction) -> None:
+        """Take in what a node has said that meant to reach this one, before any link is made."""
+        identity = self._log.identity
+        if self.is_foreign(other.cluster):
+            self._meet_foreigner(id, other)
+        elif identity.fault is None and (lost := self._context.witness.accusation(other.sighting)):
+            log.error(
+                "node %d runs on an old copy of its directory: node %d remembers %s."
+                " It stops voting, and will be seated again as a new replica",
+                self._context.id,
+                id,
+                lost,
+            )
+            self._context.driver.trace("old copy")
+            self._history.blame(Fault.OUTDATED)
+            self._changed()
+
+    def prefers(self, id: int, newcomer: Introduction) -> bool:
+        """Whether this process should have the link that a live one with the same id holds."""
+        holder, membership = self._context.heard.get(id), self._log.tail.membership
+        if holder is None or holder.established:  # then our membership may be the outdated one
+            return False
+        return holder.directory != membership.pins.get(id) == newcomer.directory
+
+    def on_clone(self) -> None:
+        """A peer has a live link to an earlier start of this directory."""
+        self._context.driver.trace("clone")
+        self._halt(Fault.OUTDATED, _CLONE)
+
+    def _meet_foreigner(self, id: int, other: Introduction) -> None:
+        identity, tail = self._log.identity, self._log.tail
+        founders = identity.founders
+        if founders is None or identity.fault:
+            return
+        never_changed = tail.membership.members == founders.members and not tail.membership.retired
+        if identity.founded_alone and never_changed and other.is_member:
+            self._halt(Fault.USURPER, _FINAL[Fault.USURPER])
+        elif founders.pins.get(id) == other.directory and self._is_founding():
+            # Our first epoch needs a promise from that founder, which it can now never give.
+            self._start_over(f"founder {id} has joined another cluster")
+
+    # Foundings that cannot finish, as when two began at once
+
+    def _is_founding(self) -> bool:
+        identity, tail = self._log.identity, self._log.tail
+        has_history = identity.current_epoch or tail.zxid or identity.fault
+        return bool(identity.cluster and tail.membership.pins and not has_history)
+
+    def _review_founding(self) -> None:
+        context, founders = self._context, self._log.tail.membership
+        if not self._is_founding() or any(each.current_epoch for each in context.heard.values()):
+            return
+        nodes = context.heard | {context.id: context.notification()}
+        pins = {id: pin for id, pin in founders.pins.items() if pin != NO_DIRECTORY}
+        if len(pins) > 1 and pins.keys() <= nodes.keys():  # so no history is merely out of reach
+            left = sum(nodes[id].directory == pin for id, pin in pins.items())
+            if left < majority(len(founders.voters)):
+                self._start_over("too few of the founders' directories are left")
+
+    def _start_over(self, reason: str) -> None:
+        self._context.driver.trace("failed founding")
+        self._history.start_over(self._context.driver.random_id())
+        self._look(reason)
+
+    # Memberships
+
+    def review_place(self, leaders: Membership) -> None:
+        """Called while in step with a leader, whose latest membership this is."""
+        context, identity = self._context, self._log.identity
+        applied, tail = self._log.applied.membership, self._log.tail.membership
+        # Both, since a node whose id has come back replays its own removal as it catches up.
+        if context.id in applied.retired and context.id in leaders.retired:
+            self._halt(Fault.REMOVED, _FINAL[Fault.REMOVED])
+        elif identity.fault is Fault.OUTDATED or identity.directory in applied.dropped:
+            # The id is kept until its drop has committed, so a false charge destroys nothing.
+            me = context.notification()
+            if not any(electorate.is_pinned(each, context.id, me) for each in (applied, tail)):
+                context.driver.trace("renewal")
+                self._history.renew(context.driver.random_id())
+                self._history.when_durable(self._changed)
+
+    def _halt(self, fault: Fault, reason: str) -> None:
+        def halt() -> None:
+            raise Stopped(reason)
+
+        self._history.blame(fault)
+        self._history.when_durable(halt)
+        self._changed()
+
+    def _changed(self) -> None:
+        self._context.announce()
+        self._on_change()

@@ -1,0 +1,90 @@
+"""What every role of a node shares: what it knows, and how it speaks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from zabfast._identity import Sighting
+from zabfast._membership import FORMAT, Membership
+from zabfast._protocol.history import History
+from zabfast._protocol.messages import Founder, Notification, Role
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Driver, Links, Log, Store
+from zabfast._protocol.witness import Witness
+
+
+@dataclass(frozen=True)
+class Settings:
+    id: int
+    listed: Membership  # as the config has it
+    version: int  # the newest that the state machine can run
+
+
+class Claim(NamedTuple):
+    """The first fields of a `Notification`, which are for the role to set."""
+
+    role: Role
+    vote: int | None = None
+    drained: bool = False
+    successor: int | None = None
+    epoch: int = 0
+    established: bool = False
+
+
+class Context:
+    def __init__(
+        self, settings: Settings, store: Store, committed: int, links: Links, driver: Driver
+    ) -> None:
+        self.id, self.settings = settings.id, settings
+        self.links, self.driver = links, driver
+        self.log: Log = store
+        self.history = History(store, committed)
+        self.witness = Witness(store, self.history)
+        self.linked: set[int] = set()
+        self.heard: dict[int, Notification] = {}  # the latest on each live link
+        self.patience = TICKS_PER_TIMEOUT  # how long a candidacy of ours may make no progress
+        self._claim = Claim(Role.LOOKING)
+        self._announced: Notification | None = None
+
+    def claim(self, claim: Claim) -> None:
+        self._claim = claim
+        self.announce()
+
+    def announce(self, *, even_if_unchanged: bool = False) -> None:
+        notification = self.notification()
+        if even_if_unchanged or notification != self._announced:
+            self._announced = notification
+            for id in self.linked:
+                self.links.send(id, notification)
+
+    def notification(self) -> Notification:
+        log = self.log
+        identity, durable = log.identity, log.durable_identity
+        return Notification(
+            *self._claim,
+            identity.cluster,
+            identity.accepted_epoch,
+            identity.current_epoch,
+            log.tail.zxid,
+            log.tail.membership,
+            Sighting(
+                durable.directory, durable.starts[-1], durable.accepted_epoch, log.applied.zxid
+            ),
+            # A new directory id and a clean record take effect together, once both are durable.
+            identity.fault or durable.fault,
+            self.witness.cleared,
+            identity.format_1_voter,
+            self._founder(),
+            FORMAT,
+            self.settings.version,
+        )
+
+    def _founder(self) -> Founder:
+        identity, listed = self.log.identity, self.log.tail.membership
+        renewing = identity.directory != self.log.durable_identity.directory
+        if listed.is_founded or identity.fault or renewing or self.id not in listed.voters:
+            return Founder.UNWILLING
+        if identity.cluster:
+            return Founder.WITH_MAJORITY if identity.founders else Founder.UNWILLING
+        # A cluster within reach may be the one whose member this node was, before a wipe.
+        if any(each.cluster and each.membership.is_founded for each in self.heard.values()):
+            return Founder.UNWILLING
+        return Founder.WITH_MAJORITY if self.log.initialized else Founder.WITH_ALL

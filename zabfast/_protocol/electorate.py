@@ -1,0 +1,75 @@
+"""Whose votes, promises and acks count, and when they are enough.
+
+A node that has lost its disk has forgotten what it promised. So a voter is an id and a directory,
+and a membership pins the directory. Anything else with that id is a new replica, which counts only
+once a later membership pins it.
+"""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from zabfast._membership import NO_DIRECTORY, Membership
+from zabfast._native.broadcast.quorum import majority
+from zabfast._protocol.messages import Founder, Notification
+
+Backers = Mapping[int, Notification]
+
+
+def is_pinned(membership: Membership, id: int, node: Notification) -> bool:
+    if membership.format == 1:
+        return id in membership.voters and node.format_1_voter
+    return membership.pins.get(id) == node.directory
+
+
+def counts(membership: Membership, id: int, node: Notification) -> bool:
+    return node.sound and is_pinned(membership, id, node)
+
+
+def is_majority(membership: Membership, backers: Backers) -> bool:
+    counted = sum(counts(membership, id, each) for id, each in backers.items())
+    return counted >= majority(len(membership.voters))
+
+
+def may_stand(id: int, me: Notification) -> bool:
+    if not me.membership.is_founded:
+        return me.sound and me.founder is not Founder.UNWILLING
+    return counts(me.membership, id, me) and me.logged >= me.membership.inherited
+
+
+def elects(candidate: Notification, backers: Backers) -> bool:
+    """Whether these nodes, the candidate among them, are enough to begin an epoch."""
+    membership = candidate.membership
+    if not membership.is_founded:
+        return bool(choose_founders(candidate, backers))
+    # That the founders were blank may have been stale news. But a directory joins only one cluster,
+    # so if each of them has promised in this one, no other cluster has a history to lose.
+    founders = {id for id, pin in membership.pins.items() if pin != NO_DIRECTORY}
+    if not candidate.current_epoch and not founders <= backers.keys():
+        return False
+    return is_majority(membership, backers)
+
+
+def choose_founders(candidate: Notification, backers: Backers) -> Membership | None:
+    """The first membership of a new cluster, if these nodes may found one.
+
+    Two blank nodes of three cannot tell a first start from two lost volumes. So it takes every
+    listed voter, or a majority on an operator's word.
+    """
+    listed = candidate.membership
+    willing = {id: each for id, each in backers.items() if would_found(listed, id, each)}
+    vouched = sum(each.founder is Founder.WITH_MAJORITY for each in willing.values())
+    if len(willing) < len(listed.voters) and vouched < majority(len(listed.voters)):
+        return None
+    # An absent voter counts as a lost disk. If it left the quorum instead, two groups of founders
+    # could each make a majority of their own.
+    pins = {id: willing[id].directory if id in willing else NO_DIRECTORY for id in listed.voters}
+    return replace(listed, pins=pins, version=min(each.version for each in willing.values()))
+
+
+def would_found(listed: Membership, id: int, node: Notification) -> bool:
+    """Founders with different lists of voters could form two majorities."""
+    same_list = node.membership.voters.keys() == listed.voters.keys()
+    return (
+        node.founder is not Founder.UNWILLING and node.sound and same_list and id in listed.voters
+    )

@@ -1,0 +1,80 @@
+"""Catching a directory that has gone back in time.
+
+An old copy looks sound to itself, and bears a pinned id. Only a peer that has seen the node since
+can tell. So each node remembers the voters, and tells each what it remembers when a link opens.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from zabfast._identity import Sighting
+from zabfast._native.wire.zxid import show
+from zabfast._protocol.history import History
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
+
+_TICKS_BETWEEN_SAVES = 5 * TICKS_PER_TIMEOUT
+
+
+class Witness:
+    def __init__(self, log: Log, history: History) -> None:
+        self._log, self._history = log, history
+        self.sightings = dict(log.identity.sightings)
+        self.cleared = False
+        self._awaited: set[int] = set()
+        self._ticks = 0
+
+    # Judging ourselves
+
+    def await_clearance(self, voters: Iterable[int]) -> None:
+        """We count for nothing until these have spoken or are down, or a timeout has passed."""
+        self._awaited = set(voters)
+        self.cleared = not self._awaited
+
+    def excuse(self, id: int) -> None:
+        """That node has had its chance to accuse us."""
+        if id in self._awaited:
+            self.await_clearance(self._awaited - {id})
+
+    def accusation(self, sighting: Sighting | None) -> str | None:
+        """What a peer remembers of this directory, if the directory shows less."""
+        identity = self._log.identity
+        if sighting is None or sighting.directory != identity.directory:
+            return None
+        if sighting.accepted_epoch > identity.accepted_epoch:
+            return f"its promise for epoch {sighting.accepted_epoch}"
+        if sighting.applied > self._log.tail.zxid:
+            return f"that it held entry {show(sighting.applied)}"
+        # A start from before our list began cannot be checked.
+        if (
+            sighting.start not in identity.starts
+            and sighting.start.count >= identity.starts[0].count
+        ):
+            return "a start that it does not know of"
+        return None
+
+    # Remembering the others
+
+    def see(self, id: int, sighting: Sighting) -> None:
+        known = self.sightings.get(id)
+        if known and known.directory == sighting.directory and known.applied > sighting.applied:
+            sighting = replace(sighting, applied=known.applied)  # it applies afresh after a start
+        self.sightings[id] = sighting
+
+    def on_tick(self) -> None:
+        self._ticks += 1
+        if self._ticks > TICKS_PER_TIMEOUT:
+            self.cleared = True
+        # A save holds up the log, so mere progress, which never ends, is saved only now and then.
+        saved = self._log.identity.sightings
+        if self._ticks % _TICKS_BETWEEN_SAVES == 0 or _outline(saved) != _outline(self.sightings):
+            self.save()
+
+    def save(self) -> None:
+        voters = self._log.tail.membership.voters
+        self.sightings = {id: each for id, each in self.sightings.items() if id in voters}
+        self._history.remember(dict(self.sightings))
+
+
+def _outline(sightings: dict[int, Sighting]) -> object:
+    return {id: (each.start, each.accepted_epoch) for id, each in sightings.items()}

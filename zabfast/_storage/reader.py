@@ -1,0 +1,127 @@
+"""Reading the log and the snapshot off the loop, so that a cold or stalled disk stops no heartbeat.
+
+The log may be compacted or truncated while a read is under way. The read can then fail, or find
+anything, so its outcome is judged back on the loop.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
+
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.frame import Frame
+from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader
+from zabfast._summary import LogSummary
+from zabfast.errors import DataDamaged
+
+READ_BYTES = 1 << 19
+
+T = TypeVar("T")
+
+
+class Source(Protocol):
+    truncations: int
+    snapshot_zxid: int
+    keepers: dict["Reader", Callable[[], int]]
+
+    @property
+    def base(self) -> int: ...
+    def plan_read(self, after: int, through: int, budget: int) -> Callable[[], list[Frame]]: ...
+    def plan_open_snapshot(self) -> Callable[[], SnapshotReader]: ...
+    def summary_in(self, snapshot: SnapshotHeader) -> LogSummary: ...
+
+
+class Reader:
+    """Each `then` runs on the loop, unless the reader has been closed. Damage halts the node."""
+
+    def __init__(
+        self, source: Source, worker: Worker, keep_after: Callable[[], int] | None
+    ) -> None:
+        self._source, self._worker = source, worker
+        self._snapshots: list[SnapshotReader] = []  # the worker's alone
+        self._blocks: Iterator[bytearray] = iter(())
+        self._closed = False
+        self.snapshot_size = 0
+        if keep_after:
+            source.keepers[self] = keep_after
+
+    def frames(
+        self,
+        after: int,
+        through: int,
+        then: Callable[[list[Frame]], None],
+        budget: int = READ_BYTES,
+    ) -> None:
+        """The next frames that end in (after, through], or none if they left the log meanwhile."""
+        source, truncations = self._source, self._source.truncations
+        self._run(
+            source.plan_read(after, through, budget),
+            then,
+            is_stale=lambda: after < source.base or source.truncations != truncations,
+            if_stale=lambda: then([]),
+        )
+
+    def open_snapshot(self, then: Callable[[LogSummary, bool], None]) -> None:
+        """Gives its summary, and whether it is stateless. Once open, it stays readable."""
+        source, zxid = self._source, self._source.snapshot_zxid
+        open_file = source.plan_open_snapshot()
+
+        def job() -> SnapshotReader:
+            self._snapshots.append(open_file())
+            return self._snapshots[-1]
+
+        def opened(snapshot: SnapshotReader) -> None:
+            self._blocks, self.snapshot_size = iter(snapshot), snapshot.size
+            then(source.summary_in(snapshot.header), snapshot.header.stateless)
+
+        self._run(
+            job, opened, lambda: source.snapshot_zxid != zxid, lambda: self.open_snapshot(then)
+        )
+
+    def next_block(self, then: Callable[[bytes], None]) -> None:
+        """Of the open snapshot. An empty one is the end."""
+
+        def job() -> bytes:
+            block = bytes(next(self._blocks, b""))
+            if not block:
+                self._close_files()
+            return block
+
+        self._run(job, then, lambda: False, lambda: None)
+
+    def close(self) -> None:
+        self._closed = True
+        self._source.keepers.pop(self, None)
+        if self._snapshots or not self._worker.idle:
+            self._worker.run(self._close_files)
+
+    def _close_files(self) -> None:
+        while self._snapshots:
+            self._snapshots.pop().close()
+
+    def _run(
+        self,
+        job: Callable[[], T],
+        then: Callable[[T], None],
+        is_stale: Callable[[], bool],
+        if_stale: Callable[[], None],
+    ) -> None:
+        results: list[T] = []
+        errors: list[Exception] = []
+
+        def attempt() -> None:
+            try:
+                results.append(job())
+            except (DataDamaged, OSError) as error:
+                errors.append(error)
+
+        def judge() -> None:
+            if self._closed:
+                return
+            if is_stale():
+                if_stale()
+            elif errors:
+                raise errors[0]
+            else:
+                then(results[0])
+
+        self._worker.run(attempt, judge)
