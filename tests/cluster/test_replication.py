@@ -10,6 +10,7 @@ import shutil
 
 import pytest
 from support.machines import Streams
+from support.operations import command
 from support.processes import Cluster
 from support.waiting import until
 
@@ -29,14 +30,16 @@ async def outrun_log(cluster, id):
 
 
 @pytest.mark.parametrize(("first", "second"), [(1, 2), (3, 1)])
-async def test_two_of_three_voters_start_in_any_order_and_elect_the_higher_id(
+async def test_two_of_three_voters_found_on_an_operators_word_and_elect_the_higher_id(
     tmp_path, first, second
 ):
     async with Cluster(tmp_path, timeout=5) as cluster:
+        await command("init", tmp_path / str(first))  # before its node's first start
         await cluster.start(first)
         await cluster.load(first)
         assert (await cluster[first].status()).role is Role.LOOKING
         await cluster.start(second)
+        await command("init", tmp_path / str(second))  # and while it waits
         assert await cluster.leader() == max(first, second)
         await cluster.progress()
         await cluster.start()

@@ -31,8 +31,8 @@ def escaped(data):
 
 async def test_the_sync_completes_before_the_ack_is_sent(tmp_path):
     calls = f"{WRITES},{SYNC},write,writev,sendto,sendmsg"
-    async with Cluster(tmp_path, machine=lambda: None, timeout=5) as cluster:
-        # With two voters running, every write needs both. Syncs are slowed, the follower's most,
+    async with Cluster(tmp_path, 2, machine=lambda: None, timeout=5) as cluster:
+        # With two voters, every write needs both. Syncs are slowed, the follower's most,
         # so that an ack which did not wait for one would be sure to overtake it.
         for id, delay in (1, "20ms"), (2, "5ms"):
             trace = tmp_path / f"{id}.trace"
@@ -68,10 +68,10 @@ async def halts(cluster, id, wrapper):
 async def test_a_failed_sync_in_any_phase_halts_the_node_and_loses_nothing(tmp_path):
     """Each run gets one sync further: through opening, election and recovery to broadcast."""
     async with Cluster(tmp_path) as cluster:
-        await cluster.start(1, 3)
+        await cluster.start()
         await cluster.load(1)
         await cluster.progress()
-        await cluster.kill(3)
+        await cluster.kill(2, 3)
         for nth in range(1, 13):
             wrapper = strace(os.devnull, SYNC, f"{SYNC}:error=EIO:when={nth}")
             assert "Input/output error" in await halts(cluster, 3, wrapper)
