@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import zabfast
-from rig import arrays, coordination, engine, jobs
+from rig import arrays, coordination, engine, jobs, migration
 from rig.engine import BATCHES, FOLLOWER, rate
 from rig.figures import Figures
 from rig.machines import Setup, Typed
@@ -48,6 +48,8 @@ ROLLOVER = trial("rollover", engine.pauses, disturb=engine.roll_over)
 IDLE = trial("idle", engine.idle)
 IDLE_SERVER = trial("server, idle", coordination.idle)
 MILLION = trial("server, 1M znodes", coordination.large_tree, znodes=1_000_000)
+IMPORT_SNAPSHOT = trial("import, snapshot", migration.import_tree, znodes=1_000_000, logged=False)
+IMPORT_LOG = trial("import, log", migration.import_tree, znodes=1_000_000, logged=True)
 SERVER_FAILOVER, ZOOKEEPER_FAILOVER = both("failover", coordination.failover)
 
 # libraft stalls at some windows, and a ratio won from a stall would mean nothing.
@@ -87,6 +89,8 @@ ROWS = [
     Row("million", "1M znodes, peak memory", MILLION, (), 350, "resident_mb"),
     Row("million", "1M znodes, pause in a snapshot", MILLION, (), 50, "pause_ms"),
     Row("million", "1M znodes, restart", MILLION, (), 2, "restart_s"),
+    Row("import", "Import 1M znodes from a snapshot", IMPORT_SNAPSHOT, (), 15, "import_s"),
+    Row("import", "Import 1M znodes from a log", IMPORT_LOG, (), 15, "import_s"),
     Row("idle", "Idle node, memory", IDLE, (), 50, "resident_mb"),
     Row("idle", "Idle node, share of a core", IDLE, (), 1, "cpu_percent"),
     Row("idle", "Idle server, memory", IDLE_SERVER, (), 50, "resident_mb"),

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
@@ -15,6 +16,8 @@ _COMMANDS = [
     "demo",
     "serve",
     "init",
+    "import",
+    "compare",
     "status",
     "members",
     "transfer",
@@ -31,11 +34,12 @@ def main() -> None:
     app.callback()(_zabfast)
     # Only the command in use is imported, so that a server does not carry Rich in its memory.
     for name in [name for name in _COMMANDS if [name] == sys.argv[1:2]] or _COMMANDS:
-        command = getattr(import_module(f"{__name__}.{name}"), name)
+        identifier = f"{name}_" if iskeyword(name) else name
+        command = getattr(import_module(f"{__name__}.{identifier}"), identifier)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command()(command)
+            app.command(name)(command)
     try:
         app(prog_name="zabfast")
     except (ZabError, OSError) as error:

@@ -122,8 +122,8 @@ def _data_dir(properties: Properties) -> Path:
         for pattern in ("version-2/snapshot.*", "version-2/log.*"):
             if found := next(directory.glob(pattern), None):
                 raise ConfigError(
-                    f"{str(found)!r} is ZooKeeper's own data, which zabfast cannot read. Use"
-                    " an empty directory, and copy the tree over with a client"
+                    f"{str(found)!r} is ZooKeeper's own data. Give zabfast a new dataDir and no"
+                    " dataLogDir, and bring the data over with `zabfast import`"
                 )
     return data_dir
 
