@@ -330,7 +330,7 @@ class CheckedCluster(Cluster):
         holders = {
             identity.directory
             for disk in (*self._disks.values(), *self._former_disks)
-            if any(header in inode.durable for inode in disk.durable_entries.values())
+            if any(header in e.durable for name, e in disk.durable_entries.items() if "log" in name)
             and (identity := stored_identity(disk))
         }
         self.require(
