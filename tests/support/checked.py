@@ -308,7 +308,8 @@ class CheckedCluster(Cluster):
 
     def _on_establish(self, host, epoch):
         self.reached["leader"] += 1
-        leader = self.role(host)
+        leader, leap = self.role(host), epoch - max(self._leaders, default=epoch)
+        self.require(leap < 10_000, f"epoch {epoch} comes from another cluster")
         self.require(self._leaders.setdefault(epoch, leader) is leader, f"two leaders in {epoch}")
         if epoch == max(self._leaders):
             tail = self.store(host).tail

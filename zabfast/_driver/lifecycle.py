@@ -30,15 +30,23 @@ class Lifecycle:
         serve_admin: Callable[[Replica, Link], Awaitable[None]],
     ) -> Replica:
         try:
-            directory = self._host.open_directory(config.data_dir)
-            try:
-                self.replica = Replica(config, machine, self._host, directory, serve_admin)
-            except BaseException:
-                await self._host.stop_workers()
-                directory.close()
-                raise
+            return await self._open(config, machine, serve_admin)
         except OSError as error:
             raise ConfigError(f"cannot use {config.data_dir} as data_dir: {error}") from error
+
+    async def _open(
+        self,
+        config: Config,
+        machine: StateMachine | None,
+        serve_admin: Callable[[Replica, Link], Awaitable[None]],
+    ) -> Replica:
+        directory = self._host.open_directory(config.data_dir)
+        try:
+            self.replica = Replica(config, machine, self._host, directory, serve_admin)
+        except BaseException:
+            await self._host.stop_workers()
+            directory.close()
+            raise
         forking.running.add(self.replica)
         self._janitor = asyncio.create_task(self._release_when_stopped())
         try:
