@@ -68,6 +68,8 @@ def test_mistaken_arguments_are_explained(tmp_path):
     assert "once for each" in zabfast("import", *twice, status=2).stderr
     with old.log.open("ab"):
         assert "stop ZooKeeper" in zabfast("import", old.data_dir, zoo_cfg, status=1).stderr
+    observer = Ensemble(tmp_path / "observed", 2, observers=1).root / "2.cfg"
+    assert "is an observer" in zabfast("import", old.data_dir, observer, status=1).stderr
     zoo_cfg.write_text(f"dataDir={old.data_dir}\nclientPort=2181\n")
     assert "zabfast import" in zabfast("import", old.data_dir, zoo_cfg, status=1).stderr
 

@@ -13,6 +13,7 @@ from zabfast._admin.seed import seed_from_snapshot
 from zabfast._cli import printable
 from zabfast._cli.output import AsJson, print_json, say, working
 from zabfast._native.wire.zxid import show
+from zabfast.errors import ConfigError
 from zabfast.zookeeper import load
 from zabfast.zookeeper.migration.history import History, read_history
 from zabfast.zookeeper.migration.source import Source, require_stopped
@@ -43,6 +44,8 @@ def import_(
     if data_log_dir and len(data_log_dir) != len(sources):
         raise typer.BadParameter("give it once for each SOURCE", param_hint="--data-log-dir")
     config = load(zoo_cfg).node
+    if config.id not in config.voters:
+        raise ConfigError(f"server {config.id} is an observer: import on one that votes")
     for directory in data_log_dir or sources:
         require_stopped(directory)
     with working("Reading") as meter:
