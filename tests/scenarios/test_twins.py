@@ -36,6 +36,19 @@ async def test_a_clone_halts_and_the_original_keeps_its_vote(c, id):
 
 
 @scenario
+async def test_a_clone_is_known_by_the_directory_id_that_the_original_has_now(c):
+    await asyncio.sleep(1)
+    old = c.copy_disk(3)
+    await c.write(3)
+    await asyncio.sleep(1)
+    c.put_disk(3, old)
+    await c.settle()  # by which it takes a new id, on links that it keeps
+    clone = await c.start_twin(3, c.copy_disk(3))
+    with pytest.raises(Stopped, match="running on a copy of its directory"):
+        await asyncio.wait_for(clone.wait_stopped(), 5)
+
+
+@scenario
 async def test_a_node_that_is_back_after_a_power_cut_is_no_twin(c):
     c.cut_power(3)  # so its peers still hold links to it
     await c.start(3)

@@ -100,6 +100,9 @@ class PeerLinks:
     def prefers(self, peer: int, newcomer: Introduction) -> bool:
         return self._peer.admission.prefers(peer, newcomer)
 
+    def is_clone(self, peer: int, newcomer: Introduction) -> bool:
+        return self._peer.admission.is_clone(peer, newcomer)
+
     async def is_alive(self, peer: int) -> bool:
         if self._links[peer].version == 1:
             return True  # it cannot be asked. If it is dead, its silence will close the link

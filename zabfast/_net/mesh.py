@@ -39,6 +39,7 @@ class Listener(Speaker, Protocol):
         """Hear what a node says that meant to reach us. Gives the reason to refuse it, if any."""
 
     def prefers(self, peer: int, newcomer: Introduction) -> bool: ...
+    def is_clone(self, peer: int, newcomer: Introduction) -> bool: ...
     async def is_alive(self, peer: int) -> bool:
         """Whether the process behind that peer's link answers, before the link closes."""
 
@@ -260,13 +261,9 @@ class Mesh:
         holder = self._origins.get(peer)
         if not holder or self._displaces(hello, holder) or not await self._listener.is_alive(peer):
             return Verdict()
-        # One directory's starts never overlap, as it is locked. So if the earlier one still lives,
-        # the later is running on a copy.
-        first = holder.hello.introduction
-        clone = first and other and first.directory == other.directory
         return Verdict(
             f"another process is running as node {peer}: stop one of the two",
-            clone=bool(clone and first and other and first.start.count <= other.start.count),
+            clone=bool(other and self._listener.is_clone(peer, other)),
         )
 
     def _displaces(self, hello: Hello, holder: _Origin) -> bool:

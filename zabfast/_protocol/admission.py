@@ -106,6 +106,17 @@ class Admission:
             return False
         return holder.directory != membership.pins.get(id) == newcomer.directory
 
+    def is_clone(self, id: int, newcomer: Introduction) -> bool:
+        """Asked once the holder of that id's link has proved to be alive.
+
+        One directory's starts never overlap, as it is locked. So if an earlier start still lives,
+        the later one is running on a copy.
+        """
+        holder = self._context.heard.get(id)
+        if holder is None or holder.directory != newcomer.directory:
+            return False
+        return holder.durable.start.count <= newcomer.start.count
+
     def on_clone(self) -> None:
         """A peer has a live link to an earlier start of this directory."""
         self._context.driver.trace("clone")
