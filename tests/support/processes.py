@@ -10,6 +10,7 @@ async with Cluster(tmp_path, voters=3) as cluster:
 
 import asyncio
 import contextlib
+import shutil
 from pathlib import Path
 
 from support.child import free_ports, print_log_tails
@@ -92,35 +93,42 @@ class Cluster(contextlib.AsyncExitStack):
         for id in ids:
             if voters:
                 self._configure(id, voters, {id} - set(voters), join=id not in voters)
-            parts = self._configs[id] | settings, self.machine()
-            if self._process if process is None else process:
-                log = self.root / f"{id}.log"
-                self.running[id] = await NodeProcess.spawn(*parts, log, wrapper, python)
-            else:
-                self.running[id] = Member(*parts)
-            self.push_async_callback(self[id].kill)
+            self.running[id] = await self._spawn(id, settings, process, wrapper, python)
         members = [self[id] for id in ids]
         await asyncio.gather(*(member.start() for member in members))
         return members[0] if members else None
+
+    async def start_twin(self, id, data_dir):
+        """A second node with that id, which nobody dials. It is not among those `running`."""
+        listen = f"{self._host}:{self._take_port()}"
+        twin = await self._spawn(id, {"data_dir": data_dir, "listen": listen})
+        await twin.start()
+        return twin
 
     async def found(self, *ids, **options):
         """Start these as the voters of a cluster, and wait until each has its vote."""
         for id in ids:
             await self.start(id, voters=ids, **options)
-        await asyncio.gather(*(self[id].sync() for id in ids))
-
-        async def healthy():
-            statuses = [await self[id].status() for id in ids]
-            peers = [peer for status in statuses for peer in status.peers.values()]
-            return not any(each.problem for each in statuses + peers)
-
-        await until(healthy, "the founders to meet")
+        await self.healthy(*ids)
 
     async def kill(self, *ids):
         """SIGKILL, to all of them at once."""
         members = [self.running.pop(id) for id in ids or list(self.running)]
         self._writers = {w: id if id in self.running else None for w, id in self._writers.items()}
         await asyncio.gather(*(member.kill() for member in members))
+
+    async def close(self, id):
+        """Let a node's load finish, raising if any call failed, and then stop it cleanly."""
+        if id in self._writers.values():
+            await self[id].stop_load()
+        await self[id].close()
+        await self.kill(id)
+
+    async def wipe(self, id):
+        """Kill a node if it runs, and take its disk away."""
+        if id in self.running:
+            await self.kill(id)
+        shutil.rmtree(self.config(id).data_dir)
 
     async def enlist(self):
         """Configure a newcomer, which has yet to be started and admitted. Gives its id."""
@@ -140,6 +148,18 @@ class Cluster(contextlib.AsyncExitStack):
             return len(leaders) == 1 and leaders <= set(ids or self.running) and leaders
 
         return (await until(agreed, "one leader")).pop()
+
+    async def healthy(self, *ids):
+        """Wait until the nodes serve, and report no problem of their own or of any peer."""
+        ids = ids or list(self.running)
+        await asyncio.gather(*(self[id].sync() for id in ids))
+
+        async def untroubled():
+            statuses = [await self[id].status() for id in ids]
+            peers = [peer for status in statuses for peer in status.peers.values()]
+            return not any(each.problem for each in statuses + peers)
+
+        await until(untroubled, "every problem to clear")
 
     async def elections(self):
         """How often the running nodes have looked for a leader, in all."""
@@ -192,6 +212,15 @@ class Cluster(contextlib.AsyncExitStack):
         for writer, tally in zip(live, tallies, strict=True):
             assert counts.get(writer, 0) == tally["accepted"], f"writer {writer}: {tally}, {counts}"
         return dict(zip(live.values(), tallies, strict=True))
+
+    async def _spawn(self, id, settings, process=None, wrapper=(), python=None):
+        parts = self._configs[id] | settings, self.machine()
+        if self._process if process is None else process:
+            member = await NodeProcess.spawn(*parts, self.root / f"{id}.log", wrapper, python)
+        else:
+            member = Member(*parts)
+        self.push_async_callback(member.kill)
+        return member
 
     def _record(self, writer):
         return self.root / f"{writer}.acknowledged"

@@ -10,7 +10,7 @@ from random import Random
 import msgspec
 
 from zabfast._identity import Fault, Identity, Start
-from zabfast._membership import Membership
+from zabfast._membership import FORMAT, Membership
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
 from zabfast._storage import segment, snapshot, state
@@ -24,6 +24,7 @@ log = logging.getLogger("zabfast")
 
 SET_ASIDE = "damaged-"  # starts the name of each file that is kept after damage
 _STARTS_KEPT = 32
+_FORMAT_1_LEAP = 100_000  # epochs
 
 
 @dataclass
@@ -58,6 +59,8 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
             )
         if known.identity.fault is Fault.DAMAGED and not known.newest_segment:
             _set_aside(directory)  # a crash cut that short
+        if _is_format_1_restore(known.identity):
+            known, intact = _restore_anew(directory, known, random), False
         contents = examine(directory, known, listed)
     except DataDamaged as error:
         founders = known.identity.founders
@@ -109,6 +112,27 @@ def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Ite
         yield from each.scan(following.base, newest=False)
     if segments:
         yield from segments[-1].scan(known.logged, newest=True)
+
+
+def _is_format_1_restore(identity: Identity) -> bool:
+    """Whether release 0.1 restored this directory from a backup, and it has never synced since."""
+    leapt = 0 < identity.current_epoch <= identity.accepted_epoch - _FORMAT_1_LEAP
+    return leapt and not (identity.directory or identity.format_1_voter or identity.fault)
+
+
+def _restore_anew(directory: Directory, known: State, random: Random) -> State:
+    """That release restored every voter alike. Now the first is a seed, and the others are blank.
+
+    None may simply vote: it could have been restored again after its cluster took more writes.
+    """
+    identity = known.identity
+    assert identity.founders is not None
+    if identity.node != min(identity.founders.voters):
+        _set_aside(directory)
+        return blank_state(identity.node, random)
+    founders = msgspec.structs.replace(identity.founders, format=FORMAT, inherited=known.logged)
+    seed = replace(identity, cluster=random.randrange(1, 2**63), founders=founders, current_epoch=0)
+    return msgspec.structs.replace(known, identity=seed)
 
 
 def _started(known: State, node: int, random: Random) -> State:
