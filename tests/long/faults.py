@@ -1,9 +1,9 @@
-"""Real processes write and read through kills, pauses, partitions and changes of membership.
+"""Real processes write and read through kills, partitions, lost disks, twins and new members.
 
 Faults come in rounds of one to three that overlap. After each round all is healed, and every node
-must serve again. At the end, the whole history must be linearizable, with no write lost, repeated
-or reordered, and no patient call failed on a node that lived. The seed fixes the random choices,
-though not the operating system's timing.
+must serve, and every voter vote, with no help. At the end, the whole history must be linearizable,
+with no write lost, repeated or reordered, and no patient call failed on a node that lived. The seed
+fixes the random choices, though not the operating system's timing.
 
     python tests/long/faults.py
 """
@@ -15,10 +15,12 @@ import functools
 import itertools
 import random
 import re
+import shutil
 import sys
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import uvloop
 from support.history import Operation, Outcome, violations
@@ -28,9 +30,12 @@ from support.processes import Cluster
 from support.waiting import until
 
 from zabfast import NotCommitted, OutcomeUnknown, ResultLost, Stopped, ZabError
+from zabfast._storage.files import UnlockedDirectory
+from zabfast._storage.state import read_state
 
 TIMEOUT = 0.3  # short, so that most faults outlast it
 MAX_WAITING = 400  # calls on one process
+CLONE = "running on a copy of its directory"
 OUTCOMES = {
     ResultLost: Outcome.DONE,
     NotCommitted: Outcome.REFUSED,
@@ -43,8 +48,8 @@ OUTCOMES = {
 class Clients:
     """Calls go on arriving at a node that is stuck, so it wakes to reads that it must not rush."""
 
-    def __init__(self, cluster, chance):
-        self._cluster, self._chance = cluster, chance
+    def __init__(self, nodes, chance):
+        self._nodes, self._chance = nodes, chance
         self._values = itertools.count(1)
         self._waiting = Counter()
         self.operations = []
@@ -52,7 +57,7 @@ class Clients:
 
     async def run(self):
         while True:
-            for member in self._cluster.running.values():
+            for member in self._nodes():
                 for _ in range(self._chance.randrange(4)):
                     if self._waiting[member] < MAX_WAITING:
                         self._call(member)
@@ -89,9 +94,10 @@ class Clients:
 
 
 def _is_excused(error, timeout):
-    """A call that is willing to wait may fail only if its own node dies or is removed."""
+    """A call that is willing to wait may fail only if its node dies, is removed or is a clone."""
     # A start can fail only by that removal: `Nemesis` raises on any other.
-    if isinstance(error, Died | ResultLost) or re.search("was removed|has not started", str(error)):
+    ended = re.search(f"was removed|has not started|{CLONE}", str(error))
+    if ended or isinstance(error, Died | ResultLost):
         return True
     return timeout is not None and isinstance(error, NotCommitted | OutcomeUnknown)
 
@@ -101,15 +107,20 @@ class Nemesis:
         *("kill", "kill_all", "pause", "depose"),
         *("isolate", "split", "cut_one_way", "cut_one_link", "reset"),
         *("transfer", "change_members"),
+        *("wipe", "wipe_behind_laggards", "old_copy", "twin", "clone"),
     )
 
     def __init__(self, cluster, chance):
         self._cluster, self._chance = cluster, chance
-        self._leader = self._leaving = None
+        self._leader = self._leaving = self._twin = None
+        self._spare = cluster.root / "spare"  # a copy of a directory, or a twin's
         self._requests = []
-        self._changing = False
+        self._changing = self._losing = False
         self._deck = []
         self.tally, self.changes = Counter(), Counter()
+
+    def nodes(self):
+        return [*self._cluster.running.values(), *filter(None, [self._twin])]
 
     async def round(self, faults):
         self._leader = await self._cluster.leader()
@@ -186,6 +197,97 @@ class Nemesis:
             await cluster.start(id)
         self._requests.append(asyncio.create_task(self._change(action, id)))
 
+    async def wipe(self):
+        victim = await self._doom()
+        await self._cluster.wipe(victim)
+        await self._cluster.start(victim)
+
+    async def wipe_behind_laggards(self):
+        await self._heal()
+        await self._lose_behind_laggards(await self._doom())
+
+    async def old_copy(self):
+        """Every other node has seen a later start, so whichever the copy reaches can expose it."""
+        cluster = self._cluster
+        await self._heal()
+        self._copy(victim := await self._doom())
+        await cluster.kill(victim)
+        await cluster.start(victim)
+        start = self._identity(victim).starts[-1]
+
+        def witnessed():
+            seen = [
+                self._identity(id).sightings.get(victim) for id in cluster.running.keys() - {victim}
+            ]
+            return all(each and each.start == start for each in seen)
+
+        await until(witnessed, "the others to record a start")
+        await self._lose_behind_laggards(victim, self._spare)
+
+    async def twin(self):
+        """It starts blank while the first still runs, and may take the seat if that one stalls."""
+        victim = await self._doom()
+        self._twin = await self._cluster.start_twin(victim, self._spare)
+        first = self._cluster.running.get(victim)
+        if first and self._chance.random() < 0.7:
+            first.pause()
+            await asyncio.sleep(4 * TIMEOUT)
+            first.resume()
+        await asyncio.sleep(2 * TIMEOUT)
+
+    async def clone(self):
+        """A copy of a running node's disk starts beside it. One of the two must lose its vote."""
+        await self._heal()
+        self._copy(victim := await self._doom())
+        await self._heal_seats()  # the copy may have cost it its links
+        directory = self._identity(victim).directory
+        self._twin = await self._cluster.start_twin(victim, self._spare)
+
+        async def exposed():
+            first = self._identity(victim)
+            halted = CLONE in ((await self._twin.status()).problem or "")
+            return halted or first.fault or first.directory != directory
+
+        await until(exposed, "a clone to be found out")
+
+    async def _doom(self):
+        """A voter whose disk may be lost. One at a time leaves every membership a quorum."""
+        if self._losing:
+            await self._heal()
+        self._losing = True
+        voters = sorted(self._cluster.voters - {self._leaving})
+        victim = self._victim()
+        return victim if victim in voters else self._chance.choice(voters)
+
+    async def _lose_behind_laggards(self, victim, copy=None):
+        """Some writes rest on its disk. It comes back without them, to nodes that lack them too."""
+        cluster = self._cluster
+        others = sorted(cluster.voters - {victim})
+        laggards = set(self._chance.sample(others, len(others) // 2))
+        holders = cluster.running.keys() - laggards
+        cluster.network.split(laggards, holders)
+        await cluster.leader(*holders)
+        await asyncio.sleep(2 * TIMEOUT)
+        await cluster.kill(*holders)
+        await cluster.wipe(victim)
+        if copy:
+            copy.rename(cluster.config(victim).data_dir)
+        for id in laggards:
+            cluster.network.reset(id)
+        cluster.network.heal()
+        await cluster.start(victim)
+        await asyncio.sleep(4 * TIMEOUT)
+
+    def _copy(self, id):
+        """As a snapshot of its volume would be."""
+        self._cluster[id].pause()
+        shutil.copytree(self._cluster.config(id).data_dir, self._spare)
+        self._cluster[id].resume()
+
+    def _identity(self, id):
+        with contextlib.closing(UnlockedDirectory(self._cluster.config(id).data_dir)) as directory:
+            return read_state(directory).identity
+
     async def _change(self, action, id):
         cluster = self._cluster
         address = [cluster.config(id).addresses[id]] if action == "add_observer" else []
@@ -212,6 +314,10 @@ class Nemesis:
     async def _heal(self):
         cluster = self._cluster
         cluster.network.heal()
+        if twin := self._twin:
+            self._twin = None
+            await twin.kill()
+            shutil.rmtree(self._spare)
         for member in cluster.running.values():
             member.resume()
         await self._restart()
@@ -220,8 +326,20 @@ class Nemesis:
             await cluster.kill(self._leaving)
             cluster.voters.discard(self._leaving)
             cluster.observers.discard(self._leaving)
-        self._requests, self._leaving, self._changing = [], None, False
-        await asyncio.gather(*(member.sync() for member in cluster.running.values()))
+        await self._heal_seats()
+        self._requests, self._leaving = [], None
+        self._changing = self._losing = False
+
+    async def _heal_seats(self):
+        cluster = self._cluster
+
+        async def seated():
+            await asyncio.gather(*(member.sync() for member in cluster.running.values()))
+            statuses = await asyncio.gather(*(each.status() for each in cluster.running.values()))
+            views = [status.peers | {status.id: status} for status in statuses]
+            return all(id in view and view[id].votes for view in views for id in cluster.voters)
+
+        await until(seated, "every voter to have its vote")
 
     async def _restart(self):
         ids = [id for id in self._members() if id not in self._cluster.running]
@@ -247,8 +365,9 @@ async def run(root, faults, seed):
     settings = {"timeout": TIMEOUT, "snapshot_bytes": 64 << 10}
     async with Cluster(root, 3, 1, Sequence, proxied=True, **settings) as cluster:
         await cluster.start()
-        clients = Clients(cluster, random.Random(chance.random()))
+        await cluster.healthy()
         nemesis = Nemesis(cluster, chance)
+        clients = Clients(nemesis.nodes, random.Random(chance.random()))
         calling, left = asyncio.create_task(clients.run()), faults
         try:
             while left:
@@ -265,12 +384,24 @@ async def run(root, faults, seed):
     print(f"seed {seed}: {faults} faults, {status.epoch} epochs, {time.monotonic() - began:.0f} s")
     print("faults:", _listing(nemesis.tally))
     print("changes of members:", _listing(nemesis.changes))
+    print("the nodes logged:", _listing(_signs(root)))
     for name, is_write in ("writes:", True), ("reads:", False):
         outcomes = Counter(each.outcome for each in clients.operations if each.is_write == is_write)
         print(name, _listing(outcomes))
         assert outcomes[Outcome.DONE], "an empty history proves nothing"
     print(f"{len(final):,} entries on each of {len(status.voters | status.observers)} replicas")
     return clients.surprises + violations(clients.operations, final)
+
+
+def _signs(root):
+    """What shows that the faults were met, and not merely dealt."""
+    text = "".join(log.read_text() for log in Path(root).glob("*.log"))
+    signs = {
+        "old copies": "runs on an old copy",
+        "clones halted": f"has halted: another process is {CLONE}",
+        "twins refused": r"refuses a node \d+: another process",
+    }
+    return {name: len(re.findall(pattern, text)) for name, pattern in signs.items()}
 
 
 def _listing(counts):
