@@ -11,7 +11,7 @@ from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol import electorate
 from zabfast._protocol.context import Context
 from zabfast._protocol.messages import Notification, Role
-from zabfast._protocol.peer import Peer
+from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast.config import Config
 from zabfast.errors import Stopped
@@ -22,6 +22,10 @@ log = logging.getLogger("zabfast")
 _RECOVER = (
     "If no majority of the disks is left, stop every node, run `zabfast recover DIR` on the best"
     " survivor, and start the others blank"
+)
+_FOREIGN = (
+    "Check the addresses. A node whose data is from before a `zabfast recover` or `restore` joins"
+    " the new cluster only on an empty directory"
 )
 
 
@@ -219,8 +223,13 @@ class Report:
         return f"{summary}. {remedy}" if remedy else summary
 
     def _remedy(self, me: Notification, joins: bool) -> str | None:
-        membership = self._membership
+        membership, unlinked = self._membership, self._link_problems.values()
+        if any(each.endswith(ANOTHER_CLUSTER) for each in unlinked):
+            return _FOREIGN
         if not membership.is_founded and not joins:
+            # Peers that refuse it, as they do a twin, may be a cluster. It must not found another.
+            if any(each.startswith("refused") for each in unlinked):
+                return None
             return (
                 "A new cluster waits for every listed voter. To found it without some, run"
                 " `zabfast init DIR` on a majority"
