@@ -2,8 +2,9 @@
 
     python fenced_lock.py 127.0.0.1:2181 report.db "first draft"
 
-A holder can be paused until its session expires, and wake believing that it still has the lock. No
-lock service can prevent that, so the resource must refuse a token older than one it has seen.
+A holder can lose the lock and not know it. It may be paused until its session expires, and a
+kazoo client that keeps sending into a dead connection never reports SUSPENDED. No lock service can
+prevent that, so the resource must refuse a token older than one it has seen.
 """
 
 import contextlib

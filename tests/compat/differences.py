@@ -94,17 +94,27 @@ def a_write_pipelined_behind_a_create_with_another_opcodes_flags(client, path):
     return [reply.error for reply in client.pipeline(requests)]
 
 
-@differs(zookeeper=[-123, -123], zabfast=[-8, -123])
-def reconfig(client, path):
-    """A malformed request is BadArguments, and any other ReconfigDisabled."""
-    asked = (("nonsense", None), (None, "9"))
-    return [client.call("reconfig", *change, None, -1).error for change in asked]
+def set_quota(client, path, limits):
+    quota = f"/zookeeper/quota{path}"
+    for name, data in ("", b""), ("/zookeeper_limits", limits), ("/zookeeper_stats", b""):
+        client.call("create", quota + name, data, OPEN_ACL, 0)
+    return f"{quota}/zookeeper_stats"
 
 
-@differs(zookeeper=0, zabfast=-6)
-def sasl(client, path):
-    """It is not implemented."""
-    return client.call("sasl", b"").error
+@differs(zookeeper=[0, 0], zabfast=[0, -125])
+def a_multi_under_a_hard_limit(client, path):
+    """Each write counts those before it, so neither a multi nor a pipeline can overshoot."""
+    set_quota(client, path, b"count=-1,bytes=-1=;countHardLimit=2")
+    creates = [request("create", f"{path}/n", b"", OPEN_ACL, 2)] * 2
+    return [result.error for result in client.call("multi", *creates).values]
+
+
+@differs(zookeeper=b"count=99,bytes=0", zabfast=b"count=1,bytes=0")
+def writing_a_quotas_usage(client, path):
+    """Usage is always counted from the tree, as ZooKeeper counts it only when it starts."""
+    stats = set_quota(client, path, b"count=5,bytes=-1")
+    client.call("setData", stats, b"count=99,bytes=0", -1)
+    return client.call("getData", stats, False).values[0]
 
 
 # Here ZooKeeper fails by an uncaught exception, and zabfast answers by the ordinary rules.

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compat import differences
+from compat import certificates, differences
 from compat.pair import SETTINGS, Mismatch, Pair
 from compat.workload import Round
 from support.ensemble import SERVERS, Ensemble
@@ -14,8 +14,8 @@ from support.zkwire import OPS, Event, Reply, Stat
 
 ROUND = 500  # operations on one tree, with one set of sessions
 # A run that never met one of these has not tested what it claims to.
-ERRORS = {-5, -6, -8, -101, -102, -103, -108, -110, -111, -114, -115, -121, -123}
-SUCCESSES = OPS.keys() - {"check", "reconfig", "sasl", "unknown", "error"} | {"event"}
+ERRORS = {-5, -6, -8, -101, -102, -103, -108, -110, -111, -114, -115, -121, -123, -125}
+SUCCESSES = OPS.keys() - {"check", "reconfig", "unknown", "error"} | {"event"}
 
 
 def alter_stats(change):
@@ -101,7 +101,8 @@ def main():
             print("the run was too short to meet:", *unseen)
         missed = missed_plants(pair, options.seed)
         untrue = options.server == "zabfast" and differences.untrue(oracle, subject)
-        return bool(unseen or missed or untrue)
+        misnamed = options.server == "zabfast" and certificates.misnamed(Path(root))
+        return bool(unseen or missed or untrue or misnamed)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Run kazoo's own integration tests, from its installed wheel, against zabfast or ZooKeeper.
 
 Other arguments go to pytest, with paths relative to kazoo/tests: `test_lock.py -x -k cancel`.
-With none, all 231 tests must pass.
+With none, all 238 tests must pass.
 """
 
 import argparse
@@ -12,30 +12,32 @@ import os
 import random
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 import types
 from pathlib import Path
 
+import jks
 import kazoo
 import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
 from support.ensemble import SERVERS
 
-TESTS = 231  # in kazoo 2.11.0, and ZooKeeper 3.8.0 passes them all
+TESTS = 238  # in kazoo 2.11.0
 # Tests that start no server are left out too.
 LEFT_OUT = (
-    "test_sasl.py",
+    "TestSASLGSSAPIAuthentication",  # Kerberos
     "test_eventlet_handler.py",  # the same tests again, under another event loop
     "test_gevent_handler.py",
     "test_build.py",  # checks kazoo's own CI
-    "TestSSLClient",  # uses Java key stores
-    "TestReconfig::test_no_super_auth",  # names a peer at 0.0.0.0
-    "TestReconfig::test_add_remove_observer",  # the same, and binds every interface
 )
-DROPPED_KEYS = ("secureClientPort", "ssl.", "admin.", "authProvider.", "serverCnxnFactory")
+DROPPED_KEYS = ("admin.",)
 ADDED_LINES = (
     "clientPortAddress=127.0.0.1",
+    "secureClientPortAddress=127.0.0.1",
     "admin.enableServer=false",
     "readonlymode.enabled=true",
 )
@@ -63,6 +65,33 @@ def free_block():
             return first
 
 
+class LoopbackSocket(socket.socket):
+    """A reconfig test holds ports, on every interface, for a server that it never starts."""
+
+    def bind(self, address):
+        super().bind((address[0] or "127.0.0.1", address[1]))
+
+
+def make_certificates(cluster):
+    """JKS stores for the servers, and PEM for the client."""
+    authority = trustme.CA()
+    server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("client")
+    ca, own = (
+        ssl.PEM_cert_to_DER_cert(pem.bytes().decode())
+        for pem in (authority.cert_pem, server.cert_chain_pems[0])
+    )
+    key = serialization.load_pem_private_key(server.private_key_pem.bytes(), None).private_bytes(
+        serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    cluster._ssl_configuration = {
+        "truststore": jks.KeyStore.new("jks", [jks.TrustedCertEntry.new("ca", ca)]),
+        "keystore": jks.KeyStore.new("jks", [jks.PrivateKeyEntry.new("own", [own], key)]),
+        "ca_cert_pem": authority.cert_pem.bytes(),
+        "client_cert_pem": client.cert_chain_pems[0].bytes(),
+        "client_key_pem": client.private_key_pem.bytes(),
+    }
+
+
 class Suite:
     """A pytest plugin that picks the tests, starts their servers and counts the outcomes."""
 
@@ -77,26 +106,24 @@ class Suite:
         cfg = Path(args[-1])
         lines = cfg.read_text().replace("=localhost:", "=127.0.0.1:").splitlines()
         lines = [line for line in lines if not line.startswith(DROPPED_KEYS)]
+        command = self.command
         lines += [a.removeprefix("-Dzookeeper.") for a in args if "superDigest" in a]
+        if (jaas := cfg.with_name("jaas.conf")).read_text():
+            lines.append(f"java.security.auth.login.config={jaas}")
+            if command[0] == "java":  # which takes this only as a property of the JVM
+                command = ["java", f"-D{lines[-1]}", *command[1:]]
         cfg.write_text("\n".join([*lines, *ADDED_LINES, ""]))
         with open(cfg.with_name("server.log"), "ab") as log:
-            server = subprocess.Popen(
-                [*self.command, cfg], stdout=log, stderr=log, cwd=self.directory
-            )
+            server = subprocess.Popen([*command, cfg], stdout=log, stderr=log, cwd=self.directory)
         self.servers.append(server)
         return server
 
     def pytest_configure(self):
-        # The harness wants these two only to make Java key stores.
-        for name in ("OpenSSL", "jks"):
-            sys.modules[name] = types.ModuleType(name)
+        # The harness wants this only to make certificates, by calls that it no longer has.
+        sys.modules["OpenSSL"] = types.ModuleType("OpenSSL")
         from kazoo.testing import common
 
-        def no_certificates(cluster):
-            store = types.SimpleNamespace(save=lambda *_: None)
-            cluster._ssl_configuration = {"truststore": store, "keystore": store}
-
-        common.ZookeeperCluster.perform_ssl_certs_generation = no_certificates
+        common.ZookeeperCluster.perform_ssl_certs_generation = make_certificates
         common.subprocess = types.SimpleNamespace(Popen=self.start_server)
 
     def pytest_unconfigure(self):
@@ -110,6 +137,9 @@ class Suite:
 
     def pytest_collection_modifyitems(self, items):
         from kazoo.testing import KazooTestHarness
+        from kazoo.tests import test_client
+
+        test_client.socket = types.SimpleNamespace(**vars(socket) | {"socket": LoopbackSocket})
 
         items[:] = [
             item

@@ -11,9 +11,10 @@ import contextlib
 import hashlib
 import itertools
 import time
+from pathlib import Path
 
 from support.waiting import wait_for
-from support.zkwire import Connection, Event, Reply, Stat, request
+from support.zkwire import Connection, Event, Reply, Stat, request, sasl_client
 
 LAST_SEEN = "the last zxid seen before reconnecting"  # stands for it in a setWatches request
 CLOSED = "closed"
@@ -27,6 +28,11 @@ def digest(credential):
 SUPER = "super:secret"
 SETTINGS = {
     "extendedTypesEnabled": "true",
+    "enforceQuota": "true",
+    "authProvider.1": "org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
+    "authProvider.2": "org.apache.zookeeper.server.auth.X509AuthenticationProvider",
+    "java.security.auth.login.config": Path(__file__).with_name("jaas.conf"),
+    "superUser": "root",
     "DigestAuthenticationProvider.superDigest": digest(SUPER),
     # Nothing may happen by the clock, which would strike the two servers at different moments.
     "znode.container.checkIntervalMs": 10**9,
@@ -95,6 +101,18 @@ class Side:
             raise Mismatch(f"the {self.name} failed on {requests!r:.3000}: {error!r}") from error
         return heard
 
+    def log_in(self, who, user, password):
+        """A SASL exchange, whose tokens are each server's own. Gives what else was heard."""
+        connection, sasl, heard = self.connections[who], sasl_client(user, password), []
+        token = b""
+        while not sasl.complete:
+            *events, reply = connection.pipeline([request("sasl", token)])
+            heard += [*events, reply._replace(values=())]
+            if reply.error:
+                return [*heard, connection.ended()]
+            token = sasl.process(reply.values[0])
+        return heard
+
     def _plain(self, value, connection):
         if isinstance(value, Stat):
             return self._plain_stat(value, connection)
@@ -104,7 +122,7 @@ class Side:
             return sorted(value)  # names and identities come in no order
         if isinstance(value, list):
             # An ACL keeps its order, except among the identities that an auth entry stood for.
-            runs = itertools.groupby(value, lambda entry: entry[:2])
+            runs = itertools.groupby(value, lambda e: (e[0], e[1] in ("digest", "sasl") or e[1]))
             return [entry for _, run in runs for entry in sorted(run)]
         return value
 
@@ -151,6 +169,14 @@ class Pair:
         heard = [side.connect(who, server, timeout_ms, resume, password) for side in self.sides]
         self._compare(f"{who} connects: {timeout_ms=}, {resume=}, {password=}", *heard)
 
+    def log_in(self, who, user, password):
+        """Whether it succeeded."""
+        heard = [side.log_in(who, user, password) for side in self.sides]
+        self._compare(f"{who} logs in by SASL as {user}:{password}", *heard)
+        replies = [each for each in heard[0] if isinstance(each, Reply)]
+        self.seen.update((reply.op, reply.error) for reply in replies)
+        return not replies[-1].error
+
     def disconnect(self, who):
         self.transcript.append(f"{who} disconnects")
         for side in self.sides:
@@ -179,7 +205,7 @@ class Pair:
         self.transcript += [step, f"    -> {expected!r:.3000}"]
         for ours, theirs in zip([*expected, "nothing"], [*got, "nothing"], strict=False):
             if not self._same(ours, theirs):
-                asked = requests[0] if requests else "the end"
+                asked = requests[0] if requests else step
                 raise Mismatch(f"at {asked!r:.900}\nexpected {ours!r:.900}\ngot {theirs!r:.900}")
             if isinstance(ours, Reply):
                 requests = requests[1:]

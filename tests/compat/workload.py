@@ -15,11 +15,14 @@ IDENTITIES = [
     *[("world", "anyone")] * 3,
     *[("digest", digest(user)) for user in USERS],
     *[("auth", ""), ("auth", "ignored")],
+    *[("sasl", name) for name in ("ann", "bob", "ann/host@REALM", "")],
+    *[("x509", name) for name in ("CN=ann", r'cn=a\,b + UID="c,d"; 1.2.3=#1600', "")],
     *[("ip", ip) for ip in ("127.0.0.1", "127.0.0.0/8", "127.0.0.2", "127.0.0.2/30")],
     *[("ip", ip) for ip in ("127.128.0.0/9", "127.0.0.2/0")],
 ]
 BAD_IDENTITIES = [
     *[("world", "someone"), ("nonesuch", "x"), ("", ""), ("super", ""), ("digest", "a:b:c")],
+    *[("sasl", "a@b@c"), ("sasl", "a/b/c@d"), ("x509", "ann"), ("x509", "CN=a,"), ("x509", "X=a")],
     *[("digest", "ann"), ("digest", "ann:"), ("digest", ":x")],
     *[("ip", ip) for ip in ("127.0.0", "127.0.0.256", "127.0.0.1/33", "127.0.0.1/x", "x")],
 ]
@@ -36,6 +39,12 @@ FLAGS = {
 NULLABLE = {*FLAGS, "delete", "setData", "getData", "getChildren", "getChildren2", "getACL", "sync"}
 ONE_SHOT, PERSISTENT, RECURSIVE = None, 0, 1
 NO_NODE, NO_AUTH = -101, -102
+SOFT_LIMITS = b"count=3,bytes=10"
+HARD_LIMITS = (
+    b"count=-1,bytes=-1=;byteHardLimit=-1;countHardLimit=8",
+    b"count=2,bytes=-1=;byteHardLimit=14;countHardLimit=-1",
+    b"count=-1,bytes=4=;byteHardLimit=20;countHardLimit=12",
+)
 
 
 def unsettling(asked):
@@ -54,6 +63,9 @@ class Round:
         self.nodes = {}  # path: the last Stat seen, or None; a hint, not a model
         self.away = set()
         self.modes = {}
+        self.logged_in = set()
+        self.quota = f"/zookeeper/quota{root}"
+        self.limited = self.chance(0.25)
 
     def run(self, operations):
         for who in SESSIONS:
@@ -62,7 +74,12 @@ class Round:
         for path in (self.root, f"{self.root}/anchor"):
             self.pair.send(0, [request("create", path, b"", OPEN_ACL, 0)])
         self.nodes[self.root] = None
+        for name, data in ("", b""), ("/zookeeper_limits", SOFT_LIMITS), ("/zookeeper_stats", b""):
+            self.pair.send(0, [request("create", self.quota + name, data, OPEN_ACL, 0)])
         steps = {
+            self.read_usage: 5,
+            self.change_limits: 1 if self.limited else 0,
+            self.log_in: 1,
             self.burst: 100,
             self.watch_existence: 8,
             self.authenticate: 2,
@@ -121,7 +138,8 @@ class Round:
         requests = []
         for _ in range(self.random.choice((1, 1, 2, 4, 12))):
             requests.append(self.any_request(who))
-            if unsettling(requests[-1]):
+            # Listed: writes that are pipelined or in one multi, under a hard limit.
+            if unsettling(requests[-1]) or self.limited:
                 break
         self.send(who, *requests)
 
@@ -137,6 +155,24 @@ class Round:
         self.send(
             who, request("auth", 0, self.weighted({"digest": 9, "ip": 1}), credential.encode())
         )
+
+    def log_in(self, who):
+        self.drain()
+        user = self.weighted({"ann": 5, "bob": 5, "super": 1, "root": 1, "nobody": 1})
+        if who not in self.logged_in:
+            self.logged_in.add(who)
+            # ZooKeeper 3.8.0 admits an unknown user who gives the last known user's password.
+            password = "pw" if self.chance(0.9) and user != "nobody" else "guess"
+            if not self.pair.log_in(who, user, password):
+                self.pair.disconnect(who)
+                self.away.add(who)
+
+    def read_usage(self, who):
+        self.send(who, request("getData", f"{self.quota}/zookeeper_stats", False))
+
+    def change_limits(self, who):
+        limits = self.random.choice((SOFT_LIMITS, *HARD_LIMITS))
+        self.send(who, request("setData", f"{self.quota}/zookeeper_limits", limits, -1))
 
     def leave(self, who):
         self.drain()
@@ -162,6 +198,7 @@ class Round:
             self.pair.connect(who, server, resume=True, password=self.random.randbytes(16))
         self.pair.connect(who, server, resume=True)
         self.away.remove(who)
+        self.logged_in.discard(who)
         if self.chance(0.5):
             self.authenticate(who)
         modes = [ONE_SHOT] * 3 + [PERSISTENT, RECURSIVE] * self.chance(0.5)
@@ -187,7 +224,7 @@ class Round:
         path = self.path()
         makers = {
             self.write: 40,
-            lambda: request("multi", *self.some(self.multi_entry, 5)): 10,
+            lambda: request("multi", *self.some(self.multi_entry, 1 if self.limited else 5)): 10,
             lambda: request("multiRead", *self.some(self.read_entry, 4)): 2,
             lambda: request("setACL", self.own_path(), self.acl(0.6), self.version(path)): 4,
             lambda: request("getData", path, self.watch(who, path)): 10,

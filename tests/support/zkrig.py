@@ -8,13 +8,16 @@ from array import array
 from collections import deque
 from functools import partial
 from itertools import accumulate
+from types import SimpleNamespace
 
-from support.zkwire import OPEN_ACL, OPS, XIDS, Event, Reply, Request, _unpack_reply, pack, unpack
+from support.zkwire import OPEN_ACL, OPS, XIDS, Event, Request, pack, read_reply, unpack
 
 from zabfast.zookeeper import ServerConfig
 from zabfast.zookeeper.connection.protocol import Connection
 from zabfast.zookeeper.connection.service import Service
+from zabfast.zookeeper.membership import Membership
 from zabfast.zookeeper.monitoring import words
+from zabfast.zookeeper.sessions.machine import Machine
 
 EPOCH = 1
 
@@ -51,14 +54,16 @@ class Proposer:
 
 
 class Rig:
-    def __init__(self, size=1, **settings):
+    def __init__(self, size=1, version=Machine.machine_version, **settings):
         self.zxid = EPOCH << 32
         self.time = 1_000_000.0
         self.services = [Service(dataclasses.replace(ServerConfig.single(), **settings))]
         self.services += [Service(self.services[0].config) for _ in range(size - 1)]
         for service in self.services:
             service.node = Proposer(service.node.machine)
+            service.machine.active_version = version
             service.open()
+            service.sweep()
         self.service = self.services[0]
 
     def commit(self, entries, origin=None):
@@ -71,7 +76,10 @@ class Rig:
         quiet = 0
         while quiet < 4:
             quiet += 1
+            sent = [service.traffic.sent for service in self.services]
             await asyncio.sleep(0)
+            if sent != [service.traffic.sent for service in self.services]:
+                quiet = 0
             for service in self.services:
                 while service.node.proposals and not service.node.cut_off:
                     entries, future = service.node.proposals.popleft()
@@ -79,11 +87,11 @@ class Rig:
                     future.set_result(None)
                     quiet = 0
 
-    def open(self, server=0, host="127.0.0.1"):
-        return Client(self, self.services[server], host)
+    def open(self, server=0, host="127.0.0.1", certificate=None):
+        return Client(self, self.services[server], host, certificate)
 
-    async def connect(self, server=0, host="127.0.0.1", **hello):
-        client = self.open(server, host)
+    async def connect(self, server=0, host="127.0.0.1", certificate=None, **hello):
+        client = self.open(server, host, certificate)
         client.greet(**hello)
         await self.run()
         client.read_greeting()
@@ -96,9 +104,10 @@ class Rig:
 class Client:
     """A transport for the server's side, and a client for the test's."""
 
-    def __init__(self, rig, service, host):
+    def __init__(self, rig, service, host, certificate):
         self.rig = rig
         self.host = host
+        self.tls = certificate and SimpleNamespace(getpeercert=lambda binary_form: certificate)
         self.received = bytearray()
         self.writes = 0
         self.closed = False
@@ -107,11 +116,13 @@ class Client:
         self.zxid = 0
         self._asked = deque()
         self._xid = 0
-        self.protocol = Connection(service, partial(words.answer, service))
+        self.protocol = Connection(
+            service, partial(words.answer, service), Membership(service).reconfigure
+        )
         self.protocol.connection_made(self)
 
     def get_extra_info(self, name):
-        return {"peername": (self.host, 1)}.get(name)
+        return {"peername": (self.host, 1), "ssl_object": self.tls}.get(name)
 
     def get_write_buffer_size(self):
         return 0
@@ -169,9 +180,9 @@ class Client:
             else:
                 expected, op = self._asked.popleft()
                 assert xid == expected
-                assert zxid >= self.zxid or op == "auth"
+                assert zxid >= self.zxid or op in ("auth", "sasl") or error == -124
                 self.zxid = max(self.zxid, zxid)
-                messages.append(Reply(op, error, () if error else _unpack_reply(op, frame)))
+                messages.append(read_reply(op, error, frame))
             assert not frame.read()
         return messages
 
@@ -215,6 +226,7 @@ class Requests(random.Random):
         [(1, "world", "anyone"), (31, "ip", "127.0.0.0/8")],
         [(31, "world", "anyone"), (3, "digest", "ann:hash")],
         [(31, "ip", "nonsense")],
+        [(31, "world", "anyone"), (1, "sasl", "ann@REALM"), (2, "x509", "CN=a,O=b")],
         None,
     )
 

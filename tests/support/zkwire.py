@@ -10,6 +10,8 @@ import socket
 import struct
 from typing import Any, NamedTuple
 
+from puresasl.client import SASLClient
+
 # name: (opcode, request layout, reply layout)
 OPS = {
     "create": (1, "sbAi", "s"),
@@ -130,6 +132,11 @@ def _unpack_one(kind, source):
     return data.decode(errors="surrogateescape") if kind == "s" else data
 
 
+def read_reply(op, error, source):
+    """Only SASL has a body with an error."""
+    return Reply(op, error, () if error and op != "sasl" else _unpack_reply(op, source))
+
+
 def _unpack_reply(op, source):
     if (layout := OPS[op][2]) is not None:
         return unpack(layout, source)
@@ -144,9 +151,11 @@ def _unpack_reply(op, source):
 class Connection:
     """One connection and its handshake. Raises ConnectionError when the server closes it."""
 
-    def __init__(self, port, timeout_ms=30_000, session=0, password=bytes(16), zxid=0):
+    def __init__(self, port, timeout_ms=30_000, session=0, password=bytes(16), zxid=0, tls=None):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self._stream = self.socket.makefile("rb")
         self._xid = 0
         self.zxid = zxid  # the highest in any reply's header
@@ -195,7 +204,7 @@ class Connection:
                 assert got == xid, f"the reply to {op} has xid {got}, not {xid}"
                 assert zxid <= 0 or zxid >= self.zxid, f"the reply to {op} goes back in time"
                 self.zxid = max(self.zxid, zxid)
-                message = Reply(op, error, () if error else _unpack_reply(op, frame))
+                message = read_reply(op, error, frame)
             assert not frame.read(), f"stray bytes follow {message}"
             yield message
             if got == xid:
@@ -209,3 +218,8 @@ class Connection:
         if len(data) < count:
             raise ConnectionError("the server closed the connection")
         return data
+
+
+def sasl_client(user, password):
+    """pure-sasl's side of DIGEST-MD5, as kazoo sets it up."""
+    return SASLClient("zk-sasl-md5", "zookeeper", "DIGEST-MD5", username=user, password=password)

@@ -1,6 +1,5 @@
 """zoo.cfg and myid, as people write them."""
 
-import socket
 import ssl
 from dataclasses import replace
 from pathlib import Path
@@ -155,16 +154,9 @@ def test_the_client_address(lines, ending, address):
     assert config.node.voters == {0: "[::1]:2880", 2: "[::1]:2882"}
 
 
-def test_a_wildcard_in_the_servers_own_line_is_bound_but_never_advertised():
+def test_a_wildcard_in_the_servers_own_line_is_bound():
     config = read(DOCKER + SECRET)
     assert config.node.voters == {1: "zoo1:2888", 2: "0.0.0.0:2888", 3: "zoo3:2888"}
-    own = f"server.2={socket.gethostname()}:2888:3888:participant;0.0.0.0:2181"
-    assert config.member_line(2, "0.0.0.0:2888", observer=False) == own
-
-
-def test_a_member_that_the_file_does_not_know_has_a_line_that_clients_can_parse():
-    line = read(THREE).member_line(9, "[::1]:7009", observer=True)
-    assert line == "server.9=[::1]:7009:7009:observer"
 
 
 def test_a_server_that_stands_alone_needs_no_secret_and_exposes_no_peer_port():
@@ -210,17 +202,20 @@ def test_the_whitelist(lines, allowed):
 @pytest.mark.parametrize(
     "line",
     [
-        "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
-        "requireClientAuthScheme=sasl",
-        "zookeeper.sessionRequireClientSASLAuth=true",
+        "authProvider.1=com.example.CustomProvider",
+        "ssl.quorum.hostnameVerification=true",
+        "zookeeper.ssl.clientHostnameVerification=true",
+        "ssl.context.supplier.class=com.example.Hsm",
+        "ssl.aKeyOfSomeLaterRelease=strict",
+        "metricsProvider.httpsPort=7443",
+        "admin.forceHttps=true",
+        "ensembleAuthName=production",
         "quorum.auth.enableSasl=True",
         "quorum.auth.serverRequireSasl=true",
-        "enforce.auth.enabled=true",
         "DigestAuthenticationProvider.digestAlg=SHA3-256",
         "ssl.quorum.crl=true",
         "ssl.ciphersuites=TLS_AES_256_GCM_SHA384",
         "client.portUnification=true",
-        "enforceQuota=true",
         "group.1=1:2:3",
         "weight.1=0",
         "oraclePath=/oracle",
@@ -251,6 +246,13 @@ def test_zookeepers_own_data_refuses_the_start(name):
         (ALONE + "clientportaddress=::1", "write clientPortAddress, not 'clientportaddress'"),
         (ALONE + "clientPort=65536", "clientPort must be a whole number from 0 to 65535"),
         (ALONE + "clientPortAddress=localhost:2181", "without a port"),
+        (ALONE + "sessionRequireClientSASLAuth=true", "by 'sasl', and none could"),
+        (ALONE + "requireClientAuthScheme=sasl", "by 'sasl', and none could"),
+        (ALONE + "enforce.auth.enabled=true", "needs a list in enforce.auth.schemes"),
+        (ALONE + "enforce.auth.enabled=true\nenforce.auth.schemes=x509", "by 'x509', and none"),
+        (ALONE + "enforcequota=true", "write enforceQuota"),
+        (ALONE + "zabfast.peerTimeout=1", "zabfast.peerTimeout must be a whole number from 10 "),
+        (THREE + "zabfast.join=true", "the line server.2 must say observer"),
         (ALONE + "tickTime=2s", "tickTime must be a whole number"),
         (ALONE + "tickTime=2000000000", "default to 2 and 20 ticks"),
         (ALONE + "maxSessionTimeout=10", r"minSessionTimeout \(6000 ms\)"),
@@ -318,7 +320,67 @@ def test_an_encrypted_key_needs_its_password(certificate):
         read(text)
 
 
-def test_a_java_key_store_is_refused_with_the_way_to_convert_it():
-    Path("keys.pem").write_bytes(b"\xfe\xed\xfe\xed\0\0\0\2")
-    with pytest.raises(ConfigError, match=r"not a PEM file.*keytool"):
-        read(SECURE)
+@pytest.mark.parametrize(
+    ("lines", "versions"),
+    [
+        ("", ("TLSv1_2", "TLSv1_3")),
+        ("ssl.protocol=TLSv1.3", ("TLSv1_3", "TLSv1_3")),
+        ("ssl.protocol=TLSv1.3\nssl.enabledProtocols=TLSv1.2,TLSv1.3", ("TLSv1_2", "TLSv1_3")),
+        ("ssl.enabledProtocols=TLSv1.1, TLSv1.2", ("TLSv1_2", "TLSv1_2")),
+    ],
+)
+def test_tls_versions(certificate, lines, versions):
+    context = read(f"{SECURE}ssl.clientAuth=none\n{lines}").ssl_context
+    assert (context.minimum_version.name, context.maximum_version.name) == versions
+
+
+@pytest.mark.parametrize(
+    ("lines", "address"),
+    [
+        ("", None),
+        ("admin.enableServer=true", ("", 8080)),
+        ("admin.serverPort=9090\nadmin.serverAddress=::1", ("::1", 9090)),
+        ("admin.serverPort=9090\nadmin.enableServer=false", None),
+    ],
+)
+def test_the_admin_server_is_off_unless_asked_for(lines, address):
+    assert read(ALONE + lines).admin_address == address
+
+
+JAAS = ALONE + "java.security.auth.login.config=jaas.conf\n"
+LOGINS = r"""/* Passwords; { of "all" } */
+Client { org.apache.zookeeper.server.auth.DigestLoginModule required user_not="this"; };
+Server {
+    org.apache.zookeeper.server.auth.DigestLoginModule REQUIRED  // the only module
+    user_ann="a//b;\"c\\"
+    user_bob = plain
+    "user_cy@example" = 'zoë\101'
+    debug=true;
+};
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_jaas_file_gives_the_sasl_users(encoding, newline):
+    Path("jaas.conf").write_text(LOGINS, encoding, newline=newline)
+    config = read(JAAS + "superUser=ann\nsessionRequireClientSASLAuth=true")
+    assert config.sasl_users == {"ann": 'a//b;"c\\', "bob": "plain", "cy@example": "zoëA"}
+    assert (config.sasl_super_users, config.required_schemes) == ({"ann"}, {"sasl"})
+    assert "plain" not in repr(config)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Server { com.sun.security.auth.module.Krb5LoginModule required; };", "for Kerberos"),
+        ('Other { M required user_a="hush"; };', "has no Server section"),
+        ('/*\n*/Server {\n M required\n user_a="hush"\n};', "not a JAAS file from line 3 on"),
+        ('Server { M required user_a="${hush}"; };', "names a JVM property"),
+    ],
+)
+def test_a_fault_in_a_jaas_file_is_named_without_its_passwords(text, message):
+    Path("jaas.conf").write_text(text)
+    with pytest.raises(ConfigError, match=message) as raised:
+        read(JAAS)
+    assert "hush" not in str(raised.value)

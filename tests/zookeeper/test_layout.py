@@ -5,7 +5,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2] / "zabfast" / "zookeeper"
-LAYERS = ["wire", "tree", "sessions", "config", "connection", "monitoring", "leader", "server"]
+LAYERS = ["wire", "tree", "sessions", "config", "connection"]
+LAYERS += ["membership", "leader", "monitoring", "server"]
 IMPORT = re.compile(r"from zabfast\.zookeeper\.([\w.]+) c?import (.*)")
 
 

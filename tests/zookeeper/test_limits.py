@@ -1,10 +1,14 @@
 """No client can make the server hold more than a bounded amount for it."""
 
+import asyncio
+
 import pytest
+from support.waiting import until
 from support.zkrig import Rig
 from support.zkwire import OPEN_ACL, pack, request
 
 from zabfast import OutcomeUnknown
+from zabfast.zookeeper.sessions import entries
 
 BIG = bytes(500_000)
 
@@ -68,10 +72,10 @@ async def test_costly_requests_with_short_replies_do_not_hold_the_loop(rig, clie
 
 
 async def test_few_reads_wait_between_writes(rig, client):
+    client.send(*[request("setData", "/", b"", -1), request("getData", "/", False)] * 1000)
     client.protocol.pause_writing()
-    client.send(*[request("setData", "/", b"", -1), request("getData", "/big", False)] * 1000)
     await rig.run()
-    assert client.protocol.replies < 70
+    assert 1 < client.protocol.replies < 70
 
 
 async def test_a_watcher_that_never_reads_is_dropped(rig, client):
@@ -118,3 +122,124 @@ async def test_a_lost_proposal_closes_the_connections(rig, client):
     rig.service.node.proposals.pop()[1].set_exception(OutcomeUnknown())
     await rig.run()
     assert client.closed
+
+
+@pytest.mark.parametrize(("written", "data"), [("/", b""), ("/grows", BIG)], ids=["big", "grown"])
+async def test_large_reads_behind_a_write_wait_until_the_client_reads(rig, client, written, data):
+    await client.create("/grows")
+    read = request("getData", "/big" if written == "/" else written, False)
+    before = client.protocol.replies
+    client.send(request("setData", written, data, -1), *[read] * 32, request("sync", "/"))
+    client.protocol.pause_writing()
+    await rig.run()
+    assert client.protocol.replies == before + 1
+    client.protocol.resume_writing()
+    await rig.run()
+    assert len(client.messages()) == 34
+
+
+async def test_reads_that_others_make_large_while_they_wait_cost_the_connection(rig, client):
+    await client.create("/grows")
+    reader, write = await rig.connect(), request("sync", "/")
+    client.send(request("setData", "/grows", BIG, -1))
+    reader.send(write, *[request("getData", "/grows", False)] * 32, write)
+    await rig.run()
+    assert reader.closed
+    assert len(reader.received) < 3_000_000
+
+
+async def test_a_touch_and_a_handshake_pass_the_writes_that_wait(rig, client):
+    writers = [await rig.connect() for _ in range(20)]
+    rig.service.node.cut_off = True
+    for writer in writers:
+        await writer.exchange(request("setData", "/big", BIG, -1))
+    await client.call("ping")
+    rig.service.sweep()
+    await rig.connect()
+    proposed = [entry for batch, _ in rig.service.node.proposals for entry in batch]
+    assert {entry[1] for entry in proposed if len(entry) < 1000} == {2, 3}
+    assert sum(map(len, proposed)) < 3_200_000
+    rig.service.node.cut_off = False
+    await rig.run()
+    assert [len(writer.messages()) for writer in writers] == [1] * 20
+
+
+async def storm(watchers, ephemerals):
+    """A rig, a session that owns many znodes, and clients that watch them all."""
+    rig = Rig(max_connections_per_ip=0)
+    owner = await rig.connect()
+    for _ in range(ephemerals // 1000):
+        await owner.call("multi", *[request("create", "/e", b"", OPEN_ACL, 3)] * 1000)
+    clients = [await rig.connect() for _ in range(watchers)]
+    for each in clients:
+        await each.call("addWatch", "/", 1)
+    return rig, owner, clients
+
+
+async def test_a_storm_of_events_leaves_in_turns_and_ahead_of_later_replies():
+    rig, owner, watchers = await storm(watchers=100, ephemerals=3000)
+    bystander, first = await rig.connect(), watchers[0]
+    owner.send(request("closeSession"))
+    first.send(request("create", "/after", b"", OPEN_ACL, 0), request("exists", "/after", False))
+    await asyncio.sleep(0)
+    rig.commit(rig.service.node.proposals.popleft()[0], rig.service)
+    assert 0 < len(first.received) < 1000 * 44
+    bystander.send(request("ping"))
+    assert len(bystander.messages()) == 1
+    await rig.run()
+    *events, created, exists = first.messages()
+    assert [event.path for event in events] == [f"/e{n:010}" for n in range(3000)] + ["/after"]
+    assert (created.op, exists.op, exists.error) == ("create", "exists", 0)
+    assert watchers[-1].messages() == events
+
+
+async def test_watchers_are_dropped_when_events_pile_up_without_end():
+    rig, owner, watchers = await storm(watchers=100, ephemerals=1000)
+    await owner.create(path := "/" + "x" * 300_000)
+    deletes = [request("delete", f"/e{n:010}", -1) for n in range(1000)]
+    prefix = entries.request_prefix(owner.session, owner.session, b"\1" + pack("b", bytes(4)))
+    writes = [(2, each) for each in deletes] + [(5, request("setData", path, b"", -1))] * 1000
+    owner.close()
+    await rig.run()
+    rig.commit([prefix + pack("i", opcode) + each.body() for opcode, each in writes])
+    await rig.run()
+    assert all(watcher.closed for watcher in watchers)
+    assert await (await rig.connect()).call("sync", "/") == "/"
+
+
+@pytest.mark.parametrize("word", [b"wchc", b"wchp"])
+async def test_a_long_report_leaves_in_turns_and_only_as_it_is_read(word):
+    rig = Rig(four_letter_words=["*"])
+    rig.service.mode = lambda: "standalone"
+    watcher, asker = await rig.connect(), rig.open()
+    for start in range(0, 100_000, 20_000):
+        paths = [f"/a/path/{number}" for number in range(start, start + 20_000)]
+        await watcher.call("setWatches", 0, [], paths, [])
+    asker.protocol.pause_writing()
+    asker.protocol.data_received(word)
+    asker.protocol.resume_writing()
+    await asyncio.sleep(0)
+    assert len(asker.received) < 300_000
+    while not asker.closed:
+        await asyncio.sleep(0)
+    assert asker.received.count(b"/a/path/") == 100_000
+
+    watcher.close()
+    await asyncio.sleep(0)
+    assert 0 < rig.service.router.watches.tables[0].count < 100_000
+    await until(lambda: not rig.service.router.watches.tables[0].count)
+
+
+async def test_each_refusal_is_logged_but_a_flood_is_not(caplog):
+    rig = Rig(max_request_bytes=1000)
+    await (await rig.connect()).exchange(request("setData", "/", bytes(1000), -1))
+    await (await rig.connect()).exchange(request("auth", 0, "kerberos\x1b", b""))
+    await (await rig.connect()).exchange(request("unknown"))
+    await rig.connect(seen=9 << 32)
+    await rig.connect(session=7)
+    rig.open().protocol.data_received(b"GET / HTTP/1.1")
+    causes = ["jute.maxbuffer is 1000", "kerberos\\x1b", "opcode 999", "0x900000000", "0x7", "GET"]
+    assert all(cause in line for cause, line in zip(causes, caplog.messages, strict=True))
+    for _ in range(50):
+        await rig.connect(session=7)
+    assert len(caplog.messages) < 20

@@ -3,23 +3,30 @@
 import asyncio
 import contextlib
 import dataclasses
+import http.client
+import json
+import re
 import socket
 import ssl
 import threading
 import time
-import urllib.request
 
+import jks
 import pytest
 import trustme
 import uvloop
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
 from kazoo.client import KazooClient
+from kazoo.security import CREATOR_ALL_ACL
 from prometheus_client.parser import text_string_to_metric_families
 from support.child import free_ports
 from support.waiting import wait_for
 from support.zkwire import OPEN_ACL, Connection, pack, request
 
 from zabfast import Config, ConfigError, Stopped
-from zabfast.zookeeper import Server, ServerConfig
+from zabfast.zookeeper import Server, ServerConfig, load
 
 ANY_PORT = ("127.0.0.1", 0)
 
@@ -64,6 +71,13 @@ def ask(server, word):
         connection.sendall(word.encode())
         connection.shutdown(socket.SHUT_WR)
         return connection.makefile().read()
+
+
+def fetch(address, path, method="GET"):
+    with contextlib.closing(http.client.HTTPConnection(*address, timeout=30)) as connection:
+        connection.request(method, path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
 
 
 def test_data_and_sessions_outlive_a_restart(serve):
@@ -123,10 +137,22 @@ def test_four_letter_words(serve):
             "wchs": "1 connections watching 1 paths\n",
             "wchc": f"{session}\n\t'/\\x1b[2J'\n",
             "wchp": f"'/\\x1b[2J'\n\t{session}\n",
+            "gtmk": "0",
+            "stmk": "0",
+            "crst": "Connection stats reset.\n",
             "srst": "Server stats reset.\n",
         }.items():
             assert expected in ask(server, word)
         assert "Received: 0\n" in ask(server, "srvr")
+        assert f"recved=0,sent=0,sid={session}" in ask(server, "cons")
+        port = client.socket.getsockname()[1]
+        assert f"\tip: /127.0.0.1:{port} sessionId: {session}\n" in ask(server, "dump")
+
+        digests = []
+        for change in (request("sync", "/"), request("sync", "/"), request("delete", "/e", -1)):
+            list(client.pipeline([change]))
+            digests.append(int(ask(server, "hash").split(": ")[1]))
+        assert digests[0] == digests[1] != digests[2]
 
 
 def test_words_are_off_by_default(serve):
@@ -143,13 +169,99 @@ def test_an_oversized_request_closes_the_connection(serve):
 def test_metrics(serve):
     with serve(metrics_address=ANY_PORT) as server, connect(server) as client:
         client.call("create", "/e", b"", OPEN_ACL, 1)
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open("http://{}:{}/metrics".format(*server.metrics_address)) as response:
-            families = text_string_to_metric_families(response.read().decode())
+        for path in ("/e", "/e/zookeeper_limits"):
+            client.call("create", f"/zookeeper/quota{path}", b"count=7", OPEN_ACL, 0)
+        families = text_string_to_metric_families(fetch(server.metrics_address, "/metrics")[1])
     values = {sample.name: sample.value for family in families for sample in family.samples}
     assert values["zabfast_server_ephemerals"] == values["zabfast_server_connections"] == 1
-    assert values["zabfast_server_request_seconds_count"] == 1
+    assert values["zabfast_server_request_seconds_count"] == 3
+    assert (values["znode_count"], values["ephemerals_count"]) == (7, 1)
+    assert values["fsynctime_count"] > 0
+    assert values["quota_count_usage_per_namespace"] == 1
+    assert values["quota_count_limit_per_namespace"] == 7
     assert any(name.startswith("zabfast_") and "server" not in name for name in values)
+
+
+def test_the_admin_server(serve):
+    with serve(admin_address=ANY_PORT) as server, connect(server) as client:
+        client.call("create", "/e", b"", OPEN_ACL, 1)
+        client.call("exists", '/"\x1b', True)
+        names = re.findall(r'href="/commands/(\w+)"', fetch(server.admin_address, "/commands")[1])
+        said = {
+            name: json.loads(fetch(server.admin_address, f"/commands/{name}")[1]) for name in names
+        }
+        assert {name for name in names if said[name]["error"]} == {"leader"}
+        assert said["monitor"]["znode_count"] == said["server_stats"]["node_count"] == 5
+        assert said["stats"]["server_stats"]["server_state"] == "standalone"
+        assert said["connections"]["connections"][0]["session_id"] == client.session
+        assert said["dump"]["session_id_to_ephemeral_paths"] == {str(client.session): ["/e"]}
+        assert [*said["watches_by_path"]["path_to_session_ids"].values()] == [[client.session]]
+        assert said["watch_summary"]["num_total_watches"] == 1
+        ruok = '{\n  "command" : "ruok",\n  "error" : null\n}\n'
+        assert fetch(server.admin_address, "/commands/ruok?x=1") == (200, ruok)
+        assert json.loads(fetch(server.admin_address, "/commands/srvr")[1])["node_count"] == 5
+        assert fetch(server.admin_address, "/commands/stat_reset")[0] == 404
+        assert fetch(server.admin_address, "/commands/ruok", "POST")[0] == 405
+
+
+def write_stores(directory, kind, authority):
+    """A key store and a trust store, under the password "changeit"."""
+    issued = authority.issue_cert("127.0.0.1")
+    key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
+    own, ca = (
+        x509.load_pem_x509_certificate(pem.bytes())
+        for pem in (issued.cert_chain_pems[0], authority.cert_pem)
+    )
+    der, password = serialization.Encoding.DER, "changeit"
+    if kind == "PKCS12":
+        cipher = serialization.BestAvailableEncryption(password.encode())
+        keys = pkcs12.serialize_key_and_certificates(b"own", key, own, None, cipher)
+        trust = pkcs12.serialize_key_and_certificates(None, None, None, [ca], cipher)
+    else:
+        pkcs8 = key.private_bytes(
+            der, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        entries = (
+            jks.PrivateKeyEntry.new("own", [own.public_bytes(der)], pkcs8),
+            jks.TrustedCertEntry.new("ca", ca.public_bytes(der)),
+        )
+        keys, trust = (jks.KeyStore.new("jks", [each]).saves(password) for each in entries)
+    (directory / "keyStore").write_bytes(keys)
+    (directory / "trustStore").write_bytes(trust)
+
+
+@pytest.mark.parametrize("kind", ["PKCS12", "JKS"])
+def test_java_stores_admit_a_client_and_name_it(serve, tmp_path, caplog, kind):
+    authority, zoo_cfg = trustme.CA(), tmp_path / "zoo.cfg"
+    write_stores(tmp_path, kind, authority)
+    text = f"dataDir={tmp_path}/data\nsecureClientPort=1\nsslQuorum=true\n" + "".join(
+        f"{prefix}.{store}.location={tmp_path}/{store}\n{prefix}.{store}.password=changeit\n"
+        for prefix in ("ssl", "ssl.quorum")
+        for store in ("keyStore", "trustStore")
+    )
+    zoo_cfg.write_text(text.replace("changeit", "wrong"))
+    with pytest.raises(ConfigError, match=r"keyStore\.password opens"):
+        load(zoo_cfg)
+    zoo_cfg.write_text(text)
+    config = load(zoo_cfg)
+    pem, ca = str(tmp_path / "client.pem"), str(tmp_path / "ca.pem")
+    authority.issue_cert("c", common_name="kafka").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca)
+    with serve(node=config.node, secure_address=ANY_PORT, ssl_context=config.ssl_context) as server:
+        hosts = "{}:{}".format(*server.secure_address)
+        client = KazooClient(hosts, use_ssl=True, ca=ca, certfile=pem, keyfile=pem)
+        client.start(60)
+        try:
+            (acl,), _ = client.get_acls(client.create("/mine", acl=CREATOR_ALL_ACL))
+        finally:
+            client.stop()
+            client.close()
+        assert (acl.id.scheme, acl.id.id.partition(",")[0]) == ("x509", "CN=kafka")
+
+        anonymous = ssl.create_default_context(cafile=ca)
+        with socket.create_connection(server.secure_address) as plain, contextlib.suppress(OSError):
+            anonymous.wrap_socket(plain, server_hostname="127.0.0.1").recv(1)
+        wait_for(lambda: "its TLS handshake failed" in caplog.text, "the refusal's line")
 
 
 def test_tls(serve, tmp_path):
@@ -198,10 +310,10 @@ async def test_a_busy_port_is_named_and_frees_the_directory(tmp_path):
 
 
 async def test_a_server_that_cannot_expire_sessions_stops(tmp_path):
-    class Broken(ServerConfig):
-        def member_line(self, *_):  # which the leader asks for as it goes about its duties
+    class Broken(int):
+        def __truediv__(self, _):  # as the leader takes up its duties
             return 1 / 0
 
-    async with Server(Broken(configure(tmp_path).node, ANY_PORT)) as server:
+    async with Server(configure(tmp_path, container_check_ms=Broken(1))) as server:
         with pytest.raises(Stopped, match="ZeroDivisionError"):
             await server.wait_stopped()

@@ -178,3 +178,9 @@ async def test_without_a_quorum_only_read_only_clients_are_served(allowed):
         rig.service.set_serving(True)
         assert reader.closed
         assert (await rig.connect(**credentials(reader))).session == 0
+
+
+async def test_of_two_changes_to_one_version_of_the_server_lines_only_the_first_is_made(rig):
+    state = rig.service.state
+    rig.commit([entries.amend(state.servers_zxid, lines) for lines in (b"first\n", b"second\n")])
+    assert state.servers == b"first\n"

@@ -1,8 +1,12 @@
 """Replicas agree byte for byte, and a snapshot shows one moment however long it takes."""
 
 import asyncio
+import base64
 import contextlib
 import io
+import json
+import lzma
+from pathlib import Path
 
 import pytest
 from support.zkrig import Batch, Requests, Rig
@@ -123,6 +127,16 @@ async def test_a_restore_closes_connections_and_keeps_sessions():
     again = await rig.connect(session=client.session, password=client.password)
     await again.call("closeSession")
     assert rig.service.state.tree.ephemerals == 0
+
+
+def test_the_log_and_the_snapshot_of_version_0_give_the_state_that_they_gave_then():
+    """The file is that version's own work. It asks for sasl and x509 lists, and exceeds a quota."""
+    kept = json.loads(lzma.decompress(Path(__file__).with_name("version-0.json.xz").read_bytes()))
+    snapshot, replayed, restored = base64.b64decode(kept["snapshot"]), Machine(), Machine()
+    log = [base64.b64decode(entry) for entry in kept["entries"]]
+    replayed.apply_batch(Batch(log, 1 << 32 | 1, kept["time"]))
+    restored.restore(io.BytesIO(snapshot))
+    assert b"".join(replayed.snapshot()) == b"".join(restored.snapshot()) == snapshot
 
 
 def test_later_formats_are_refused():

@@ -15,6 +15,9 @@ from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import DATA, MEMBERSHIP, SESSION, Frame
 from zabfast._native.wire.zxid import show
 from zabfast._summary import Opening, decode_entry, decode_trim
+from zabfast.zookeeper import load
+from zabfast.zookeeper.monitoring.log_entries import describe
+from zabfast.zookeeper.server import ADDRESS_FILE
 
 
 def _zxid(text: str | int) -> int:
@@ -24,21 +27,38 @@ def _zxid(text: str | int) -> int:
 
 
 def dump(
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A stopped node's directory.")],
+    directory: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR", help="A stopped node's directory, or a stopped server's zoo.cfg."
+        ),
+    ],
     after: Annotated[
         int, typer.Option(parser=_zxid, metavar="ZXID", help="Start beyond this, such as 3:120.")
     ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Print the log, an entry a line, and change nothing. Its end may not be committed."""
+    is_server = directory.is_file() or (directory / ADDRESS_FILE).exists()
+    if directory.is_file():
+        directory = Path(load(directory, quiet=True).node.data_dir)
     with closing(StoppedNode(directory)) as node:
         for frame in node.frames(after):
             time = moment(frame.time / 1e6)
             for zxid, (kind, value) in enumerate(_entries(frame), frame.first):
                 if zxid <= after:
                     continue
+                decoded = describe(zxid, value) if is_server and isinstance(value, bytes) else {}
                 if as_json:
-                    print(msgspec.json.encode({"zxid": zxid, "time": time, kind: value}).decode())
+                    row = {"zxid": zxid, "time": time, kind: value}
+                    print(
+                        msgspec.json.encode(
+                            row | {"operation": decoded} if decoded else row
+                        ).decode()
+                    )
+                elif decoded:
+                    op = decoded.pop("op")
+                    print(show(zxid), time, op, *(f"{k}={v!a}" for k, v in decoded.items()))
                 else:
                     print(show(zxid), time, kind, ascii(value))
 

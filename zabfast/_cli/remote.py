@@ -12,7 +12,7 @@ import typer
 from zabfast._admin.client import Client
 from zabfast._membership import MAX_ID
 from zabfast._net.handshake import Credentials
-from zabfast.config import Tls
+from zabfast.config import Config, Tls
 from zabfast.errors import ConfigError
 
 
@@ -38,11 +38,37 @@ def _connect(
         raise typer.BadParameter("must be above 0", param_hint="--timeout")
     if (cert or key or ca) and not (cert and ca):
         raise typer.BadParameter("TLS needs both --cert and --ca")
-    secret = os.environb.get(b"ZABFAST_SECRET")
+    secret: str | bytes | None = os.environb.get(b"ZABFAST_SECRET")
     if secret_file and not (secret := secret_file.read_bytes().strip()):
         raise ConfigError(f"{secret_file} is empty")
     tls = Tls(cert, key or cert, ca) if cert and ca else None
+    if address.endswith(".cfg") or os.path.isfile(address):
+        address, config = _from_zoo_cfg(address)
+        # The file knows better than the environment, and an option knows better than either.
+        secret, tls = secret if secret_file else config.secret, tls or config.tls
     return Client(address, Credentials(secret, tls), timeout)
+
+
+def _from_zoo_cfg(path: str) -> tuple[str, Config]:
+    """Where to reach the server that runs from this file, and its engine's settings."""
+    # Imported here, so that commands on a plain cluster do not load the server.
+    from zabfast.zookeeper import load
+    from zabfast.zookeeper.config.addresses import format_address, is_wildcard, split_address
+    from zabfast.zookeeper.server import ADDRESS_FILE
+
+    config = load(path, quiet=True).node
+    host, port = split_address({**config.voters, **config.observers}[config.id])
+    if not port:
+        try:
+            _, port = split_address(Path(config.data_dir, ADDRESS_FILE).read_text())
+        except (OSError, ValueError):
+            raise ConfigError(f"no server has run from {path}, as seen from here") from None
+    if is_wildcard(host):
+        named = [address for address in config.addresses.values() if address]
+        if config.tls and named:
+            return named[0], config  # the server's certificate would not name loopback
+        host = "::1" if ":" in host else "127.0.0.1"
+    return format_address(host, port), config
 
 
 def remote(command: Callable[..., None]) -> Callable[..., None]:
@@ -66,6 +92,9 @@ def remote(command: Callable[..., None]) -> Callable[..., None]:
 
 
 Member = Annotated[
-    Client, typer.Argument(metavar="ADDRESS", help="Any member's peer address, as HOST:PORT.")
+    Client,
+    typer.Argument(
+        metavar="ADDRESS", help="Any member's peer address, as HOST:PORT, or a server's zoo.cfg."
+    ),
 ]
 NodeId = Annotated[int, typer.Argument(metavar="ID", min=0, max=MAX_ID, help="The node's id.")]

@@ -5,15 +5,24 @@ import gc
 import logging
 import resource
 import signal
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 import uvloop
 
+from zabfast._cli import printable
 from zabfast.zookeeper import Server, ServerConfig, load
 
 log = logging.getLogger("zabfast.zookeeper")
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
 
 
 def serve(
@@ -24,14 +33,27 @@ def serve(
             metavar="[ZOO.CFG]",
         ),
     ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Read the file and those that it names, and stop.")
+    ] = False,
+    log_level: Annotated[
+        Level,
+        typer.Option(envvar="ZABFAST_LOG_LEVEL", case_sensitive=False, help="The least to log."),
+    ] = Level.INFO,
 ) -> None:
     """Serve ZooKeeper's clients until SIGTERM or Ctrl-C."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(level=log_level.name, format="%(asctime)s %(levelname)s %(message)s")
+    config = ServerConfig.single() if zoo_cfg is None else load(zoo_cfg)
+    if check:
+        node = config.node
+        part = "alone" if config.standalone else f"among {len(node.addresses)} servers"
+        print(printable(f"{zoo_cfg or 'The default'} is sound: server {node.id}, {part}."))
+        return
     # A connection takes a descriptor, and the usual soft limit is only 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.freeze()  # full collections then skip all that the imports made
-    uvloop.run(_run(ServerConfig.single() if zoo_cfg is None else load(zoo_cfg)))
+    uvloop.run(_run(config))
 
 
 async def _run(config: ServerConfig) -> None:

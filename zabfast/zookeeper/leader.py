@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from zabfast.zookeeper.connection.service import Service
 from zabfast.zookeeper.sessions import entries
+from zabfast.zookeeper.wire.text import session_text
 
 log = logging.getLogger("zabfast.zookeeper")
 
@@ -19,14 +20,12 @@ class LeaderDuties:
         self._epoch = epoch
         # By session: the zxid of its last touch, and when that runs out (None once proposed).
         self._deadlines: dict[int, tuple[int, float | None]] = {}
-        self._servers = service.state.servers
 
     async def run(self, interval: float) -> NoReturn:
         reap_interval = self._service.config.container_check_ms / 1000
         reaped = time.monotonic()
         while True:
             now = time.monotonic()
-            self._publish_servers()
             self._expire_sessions(now)
             if now - reaped >= reap_interval:
                 reaped = now
@@ -42,13 +41,7 @@ class LeaderDuties:
                 # Counting from now, which is after the touch was applied, errs on the safe side.
                 deadline = now + session.timeout / 1000
             elif deadline is not None and deadline <= now:
-                log.info("expiring session %#x: silent for %d ms", id, session.timeout)
+                log.info("expiring session %s: silent for %d ms", session_text(id), session.timeout)
                 self._service.outbox.add(entries.expire(id, session.touched, self._epoch))
                 deadline = None
             self._deadlines[id] = session.touched, deadline
-
-    def _publish_servers(self) -> None:
-        servers = "".join(f"{line}\n" for line in self._service.member_lines()).encode()
-        if servers != self._servers:
-            self._servers = servers
-            self._service.outbox.add(entries.configure(servers))

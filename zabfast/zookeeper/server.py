@@ -5,19 +5,26 @@ import contextlib
 import functools
 import logging
 import socket
-import ssl
+import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
 from zabfast import ConfigError, Node, Stopped
-from zabfast.zookeeper.config.settings import Address, ServerConfig, format_address
+from zabfast.zookeeper.config.addresses import Address, format_address
+from zabfast.zookeeper.config.settings import ServerConfig
 from zabfast.zookeeper.connection.protocol import Connection
 from zabfast.zookeeper.connection.service import Service
+from zabfast.zookeeper.connection.tls import TlsAcceptor
 from zabfast.zookeeper.leader import LeaderDuties
+from zabfast.zookeeper.membership import Membership
 from zabfast.zookeeper.monitoring import words
+from zabfast.zookeeper.monitoring.admin import AdminServer
 
 log = logging.getLogger("zabfast.zookeeper")
 
-_TLS_HANDSHAKE_SECONDS = 10
+# In the data directory. It tells commands the peer port of a server that was given none.
+ADDRESS_FILE = "peer-address"
 
 
 class Server:
@@ -32,7 +39,9 @@ class Server:
         self.client_address: Address | None = None
         self.secure_address: Address | None = None
         self.metrics_address: Address | None = None
+        self.admin_address: Address | None = None
         self._service = Service(config)
+        self._membership = Membership(self._service)
         self._resources = contextlib.AsyncExitStack()
         self._failure: BaseException | None = None
         # A silent session expires at most three sweeps late: one each for its last request to be
@@ -56,11 +65,24 @@ class Server:
         async with contextlib.AsyncExitStack() as resources:
             service.open()
             await resources.enter_async_context(self.node)
+            self._note_address()
+            resources.push_async_callback(self._membership.close)
             if config.client_address:
-                self.client_address = await self._listen(resources, config.client_address, None)
-            if config.secure_address:
-                tls = config.ssl_context
-                self.secure_address = await self._listen(resources, config.secure_address, tls)
+                bound = await _listen(resources, "clients", config.client_address, self._connect)
+                self.client_address = bound
+                service.client_address = config.client_address[0], bound[1]
+            if config.secure_address and config.ssl_context:
+                tls = TlsAcceptor(service, config.ssl_context, self._connect)
+                resources.push_async_callback(tls.handshakes.close)
+                self.secure_address = await _listen(
+                    resources, "TLS clients", config.secure_address, lambda: tls
+                )
+            if config.admin_address:
+                admin = AdminServer(service)
+                resources.push_async_callback(admin.exchanges.close)
+                self.admin_address = await _listen(
+                    resources, "AdminServer clients", config.admin_address, admin.protocol
+                )
             if config.metrics_address:
                 # Imported here because prometheus_client costs every other server memory and time.
                 from zabfast.zookeeper.monitoring.metrics import serve_metrics
@@ -80,28 +102,16 @@ class Server:
         if self._failure is not None:
             raise Stopped(f"the server failed: {self._failure!r}") from self._failure
 
-    async def _listen(
-        self, resources: contextlib.AsyncExitStack, address: Address, tls: ssl.SSLContext | None
-    ) -> Address:
-        host, port = address
-        answer_word = functools.partial(words.answer, self._service)
+    def _note_address(self) -> None:
         try:
-            listener = await asyncio.get_running_loop().create_server(
-                lambda: cast(asyncio.Protocol, Connection(self._service, answer_word)),
-                host or None,
-                port,
-                backlog=socket.SOMAXCONN,
-                ssl=tls,
-                ssl_handshake_timeout=_TLS_HANDSHAKE_SECONDS if tls else None,
-            )
-        except OSError as error:
-            raise ConfigError(
-                f"cannot listen for clients on {format_address(host or '*', port)}: {error}"
-            ) from error
-        resources.callback(listener.close)
-        bound: Address = listener.sockets[0].getsockname()[:2]
-        log.info("listening for %sclients on %s", "TLS " if tls else "", format_address(*bound))
-        return bound
+            Path(self.config.node.data_dir, ADDRESS_FILE).write_text(f"{self.node.address}\n")
+        except OSError as error:  # a full disk must not stop a server from starting
+            log.warning("commands may not find this server by its zoo.cfg: %s", error)
+
+    def _connect(self) -> asyncio.Protocol:
+        answer_word = functools.partial(words.answer, self._service)
+        connection = Connection(self._service, answer_word, self._membership.reconfigure)
+        return cast(asyncio.Protocol, connection)
 
     async def _work(self) -> None:
         service = self._service
@@ -123,12 +133,18 @@ class Server:
             service.shut()
 
     async def _lead(self, epoch: int) -> NoReturn:
-        await LeaderDuties(self._service, epoch).run(self._sweep_seconds)
+        self._service.leading_since = time.monotonic()
+        try:
+            self._membership.publish()
+            await LeaderDuties(self._service, epoch).run(self._sweep_seconds)
+        finally:
+            self._service.leading_since = None
 
     async def _sweep(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._sweep_seconds)
             self._service.sweep()
+            self._membership.publish()
 
     async def _follow_quorum(self) -> NoReturn:
         """Keep clients through an election, but not for long enough to strand them."""
@@ -147,6 +163,25 @@ class Server:
     async def _until_quorum_is(self, wanted: bool) -> None:
         while (self.node.status().leader is not None) != wanted:
             await self.node.changed()
+
+
+async def _listen(
+    resources: contextlib.AsyncExitStack,
+    whom: str,
+    address: Address,
+    protocol: Callable[[], asyncio.Protocol],
+) -> Address:
+    host, port = address
+    loop = asyncio.get_running_loop()
+    try:
+        listener = await loop.create_server(protocol, host or None, port, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        where = format_address(host or "*", port)
+        raise ConfigError(f"cannot listen for {whom} on {where}: {error}") from error
+    resources.callback(listener.close)
+    bound: Address = listener.sockets[0].getsockname()[:2]
+    log.info("listening for %s on %s", whom, format_address(*bound))
+    return bound
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

@@ -1,7 +1,5 @@
 """What a ZooKeeper-compatible server needs to know. `zoocfg.load` reads it from a zoo.cfg."""
 
-import ipaddress
-import socket
 import ssl
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -9,33 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from zabfast import MAX_ENTRY_BYTES, Config, ConfigError
-
-Address = tuple[str, int]
-"""A host and a port, as sockets take them. An empty host means every interface."""
+from zabfast.zookeeper.config.addresses import Address
+from zabfast.zookeeper.config.members import Member
 
 # A request travels in one entry, together with its session and its sender's identities.
 MAX_REQUEST_BYTES = MAX_ENTRY_BYTES - (1 << 20)
 # Session timeouts are signed 32-bit milliseconds on the wire.
 MAX_SESSION_MS = 2**31 - 1
-
-
-def format_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def is_wildcard(host: str) -> bool:
-    try:
-        return not host or ipaddress.ip_address(host).is_unspecified
-    except ValueError:
-        return False
-
-
-@dataclass(frozen=True)
-class Member:
-    """What clients are told about a server, beyond the address and role that the engine keeps."""
-
-    client_address: Address | None = None
-    election_port: int | None = None  # never opened, but clients that parse the line expect one
 
 
 @dataclass(frozen=True)
@@ -47,6 +25,8 @@ class ServerConfig:
     secure_address: Address | None = None
     ssl_context: ssl.SSLContext | None = None  # for secure_address
     metrics_address: Address | None = None
+    admin_address: Address | None = None
+    admin_path: str = "/commands"
 
     tick_ms: int = 3000
     min_session_ms: int | None = None  # 2 ticks unless set; see session_bounds
@@ -60,7 +40,16 @@ class ServerConfig:
     four_letter_words: Collection[str] = frozenset()  # see allows_word
     read_only_mode: bool = False  # serve reads to read-only clients while there is no quorum
     extended_types: bool = False  # allow TTL nodes
+    enforce_quota: bool = False
+    allow_reconfig: bool = False
+
     super_digest: str | None = field(default=None, repr=False)
+    sasl_users: Mapping[str, str] = field(default_factory=dict, repr=False)  # and their passwords
+    sasl_super_users: Collection[str] = frozenset()
+    allow_sasl_failures: bool = False  # such a client stays, without an identity
+    x509_super_user: str | None = None
+    extra_schemes: Collection[str] = frozenset()  # see schemes
+    required_schemes: Collection[str] = frozenset()  # a client must prove itself by one of these
 
     members: Mapping[int, Member] = field(default_factory=dict)
     standalone: bool = False  # reports that mode, and an empty /zookeeper/config, while alone
@@ -70,6 +59,15 @@ class ServerConfig:
             raise ConfigError("clients have no port: set clientPort or secureClientPort")
         if (self.secure_address is None) != (self.ssl_context is None):
             raise ConfigError("secure_address and ssl_context go together: set both or neither")
+        usable = {"ip", "digest", *["sasl"] * bool(self.sasl_users)}
+        if self.ssl_context and self.ssl_context.verify_mode != ssl.CERT_NONE:
+            usable.add("x509")
+        if unusable := set(self.required_schemes) - usable:
+            raise ConfigError(
+                f"clients must authenticate by {min(unusable)!r}, and none could: the schemes are"
+                " ip, digest, sasl with a JAAS file in java.security.auth.login.config, and x509"
+                " with secureClientPort and ssl.clientAuth"
+            )
         if self.tick_ms <= 0 or self.container_check_ms <= 0:
             raise ConfigError("the tick and the container check interval must be positive")
         low, high = self.session_bounds
@@ -99,22 +97,13 @@ class ServerConfig:
         high = 20 * self.tick_ms if self.max_session_ms is None else self.max_session_ms
         return low, high
 
+    @property
+    def schemes(self) -> set[str]:
+        """Those of sasl and x509 that a new access list may name."""
+        in_use = {"sasl": bool(self.sasl_users), "x509": self.secure_address is not None}
+        return {*self.extra_schemes, *filter(in_use.get, in_use)}
+
     def allows_word(self, word: str) -> bool:
         # Status scripts rely on srvr, and read-only clients find a writable server with isro.
         always = word == "srvr" or (word == "isro" and self.read_only_mode)
         return always or word in self.four_letter_words or "*" in self.four_letter_words
-
-    def member_line(self, id: int, address: str, observer: bool) -> str:
-        """The line of /zookeeper/config for the member that the engine knows at `address`."""
-        host, _, port = address.rpartition(":")
-        if is_wildcard(host.strip("[]")):
-            # Curator connects to whatever it reads here, and a wildcard names no machine.
-            host = socket.gethostname()
-        member = self.members.get(id, Member())
-        role = "observer" if observer else "participant"
-        line = f"server.{id}={host}:{port}:{member.election_port or port}:{role}"
-        if member.client_address:
-            client_host, client_port = member.client_address
-            # Clients read a wildcard in this place as "the host named above".
-            line += ";" + format_address(client_host or "0.0.0.0", client_port)
-        return line

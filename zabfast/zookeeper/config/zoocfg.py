@@ -1,52 +1,38 @@
 """Reads ZooKeeper's own zoo.cfg and myid into a ServerConfig."""
 
-import ipaddress
 import logging
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from zabfast import Config, ConfigError
 from zabfast.zookeeper.config import security
-from zabfast.zookeeper.config.properties import Properties, parse_number, read_text
-from zabfast.zookeeper.config.settings import (
+from zabfast.zookeeper.config.addresses import (
+    HOST,
     Address,
-    Member,
-    ServerConfig,
     format_address,
+    is_loopback,
     is_wildcard,
 )
+from zabfast.zookeeper.config.members import Member, parse_members
+from zabfast.zookeeper.config.properties import Properties, parse_number, read_text
+from zabfast.zookeeper.config.settings import ServerConfig
 
 log = logging.getLogger("zabfast.zookeeper")
 
-_HOST = r"\[[0-9a-f:.]+(?:%[\w.-]+)?\]|[\w.-]+"
-_SERVER_LINE = re.compile(
-    rf"""(?P<host>{_HOST}) \s*:\s* (?P<port>\d+) (?: \s*:\s* (?P<election_port>\d+) )?
-    (?: \s*:\s* (?P<role>participant|observer) )?
-    (?: \s*;\s* (?: (?: (?P<client_host>{_HOST}) \s*:\s* )? (?P<client_port>\d+) )? )?""",
-    re.VERBOSE | re.IGNORECASE | re.ASCII,
-)
 
+def load(path: str | Path, *, quiet: bool = False) -> ServerConfig:
+    """Read a zoo.cfg and the files that it names. Any fault in them raises ConfigError.
 
-@dataclass(frozen=True)
-class _Server:
-    """One server.N line."""
-
-    host: str
-    port: int
-    observer: bool = False
-    member: Member = Member()  # noqa: RUF009 - frozen
-
-
-def load(path: str | Path) -> ServerConfig:
-    """Read a zoo.cfg and the files that it names. Any fault in them raises ConfigError."""
+    Unless `quiet`, it logs the keys that it ignores.
+    """
     properties = Properties(Path(path))
     try:
         config = _server_config(properties)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    if properties.left:
+    if properties.left and not quiet:
         log.warning("%s: ignoring keys that zabfast has no use for: %r", path, [*properties.left])
     return config
 
@@ -56,7 +42,7 @@ def _server_config(properties: Properties) -> ServerConfig:
         _add_dynamic(properties, dynamic)
     security.refuse_what_is_lacking(properties)
     data_dir = _data_dir(properties)
-    servers = _servers(properties) or {1: _Server("127.0.0.1", 0)}
+    servers = parse_members(properties.prefixed("server.")) or {1: Member("127.0.0.1", 0)}
     alone = len(servers) == 1
     standalone = properties.flag("standaloneEnabled", True) and alone
     # Without server lines (hence port 0), or standing alone, a server needs no myid.
@@ -65,16 +51,20 @@ def _server_config(properties: Properties) -> ServerConfig:
     secure_address = _address(properties, "secureClientPort", "secureClientPortAddress")
     config = ServerConfig(
         node=_node_config(properties, id, data_dir, servers, standalone),
-        client_address=_client_address(properties, id, servers[id].member.client_address),
+        client_address=_client_address(properties, id, servers[id].client_address),
         secure_address=secure_address,
         ssl_context=security.client_context(properties) if secure_address else None,
         metrics_address=_metrics_address(properties),
+        admin_address=_admin_address(properties),
+        admin_path="/" + properties.text("admin.commandURL", "commands").strip("/"),
         four_letter_words=frozenset(properties.words("4lw.commands.whitelist")),
         read_only_mode=properties.flag("readonlymode.enabled"),
         extended_types=properties.flag("extendedTypesEnabled"),
-        super_digest=properties.text("DigestAuthenticationProvider.superDigest") or None,
-        members={id: server.member for id, server in servers.items()},
+        enforce_quota=properties.flag("enforceQuota"),
+        allow_reconfig=properties.flag("reconfigEnabled"),
+        members=servers,
         standalone=standalone,
+        **security.identity_settings(properties),
         **_given(
             tick_ms=properties.number("tickTime", low=1),
             min_session_ms=_session_bound(properties, "minSessionTimeout"),
@@ -128,36 +118,7 @@ def _data_dir(properties: Properties) -> Path:
     return data_dir
 
 
-def _servers(properties: Properties) -> dict[int, _Server]:
-    servers: dict[int, _Server] = {}
-    for key, line in properties.prefixed("server.").items():
-        id = parse_number(f"the id in {key!r}", key.removeprefix("server."))
-        if id in servers:
-            raise ConfigError(f"two lines are for server {id}")
-        servers[id] = _parse_server(key, line)
-    return servers
-
-
-def _parse_server(key: str, line: str) -> _Server:
-    match = _SERVER_LINE.fullmatch(line)
-    if match is None:
-        raise ConfigError(
-            f"{key} must be host:port:port[:participant|:observer][;[host:]clientPort], with one"
-            f" host and any IPv6 address in brackets, not {line!r}"
-        )
-    port, election_port, client_port = (
-        parse_number(f"a port of {key}", text, 1, 65535) if text else None
-        for text in match.group("port", "election_port", "client_port")
-    )
-    assert port is not None
-    client_address = (
-        ((match["client_host"] or "").strip("[]"), client_port) if client_port else None
-    )
-    observer = (match["role"] or "").lower() == "observer"
-    return _Server(match["host"].strip("[]"), port, observer, Member(client_address, election_port))
-
-
-def _my_id(data_dir: Path, servers: dict[int, _Server]) -> int:
+def _my_id(data_dir: Path, servers: dict[int, Member]) -> int:
     path = data_dir / "myid"
     try:
         first_line = read_text(path).strip().partition("\n")[0].strip()
@@ -170,7 +131,7 @@ def _my_id(data_dir: Path, servers: dict[int, _Server]) -> int:
 
 
 def _node_config(
-    properties: Properties, id: int, data_dir: Path, servers: dict[int, _Server], standalone: bool
+    properties: Properties, id: int, data_dir: Path, servers: dict[int, Member], standalone: bool
 ) -> Config:
     secret, tls = security.peer_secret(properties), security.peer_tls(properties)
     listen = None
@@ -182,13 +143,13 @@ def _node_config(
                 f"server.{other} is at {server.host}, which names no machine. Only a server's own"
                 f" line may say that, and myid says that this is server {id}"
             )
-    exposed = listen or not all(_is_loopback(server.host) for server in servers.values())
+    exposed = listen or not all(is_loopback(server.host) for server in servers.values())
     if exposed and not (secret or tls):
         if not standalone:
             raise ConfigError(
                 "servers beyond loopback must prove who they are. Run `openssl rand -hex 32 >"
                 " FILE`, copy FILE to every server and add the line zabfast.secretFile=FILE; or"
-                " set sslQuorum=true with PEM files in ssl.quorum.keyStore.location and"
+                " set sslQuorum=true with stores in ssl.quorum.keyStore.location and"
                 " ssl.quorum.trustStore.location"
             )
         # It has no peers, so nothing is lost by keeping its peer port to this machine.
@@ -196,10 +157,13 @@ def _node_config(
     voters: dict[int, str] = {}
     observers: dict[int, str] = {}
     for other, server in servers.items():
-        (observers if server.observer else voters)[other] = format_address(server.host, server.port)
+        (observers if server.observer else voters)[other] = server.address
     if properties.choice("peerType", "participant", "observer") == "observer" and id in voters:
         log.warning("peerType says observer, but the server.%d line rules: this server votes", id)
-    timeout_ms = properties.number("zabfast.peerTimeout", low=1)
+    timeout_ms = properties.number("zabfast.peerTimeout", 10, 3_600_000)
+    join = properties.flag("zabfast.join")
+    if join and id in voters:
+        raise ConfigError(f"with zabfast.join=true, the line server.{id} must say observer")
     return Config(
         id=id,
         data_dir=data_dir,
@@ -208,19 +172,12 @@ def _node_config(
         listen=listen,
         secret=secret,
         tls=tls,
-        join=properties.flag("zabfast.join"),
+        join=join,
         **_given(
             timeout=timeout_ms and timeout_ms / 1000,
-            snapshot_bytes=properties.number("zabfast.snapshotBytes", 1, 2**63 - 1),
+            snapshot_bytes=properties.number("zabfast.snapshotBytes", 1024, 1 << 40),
         ),
     )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _address(
@@ -232,7 +189,7 @@ def _address(
 
 def _host(properties: Properties, key: str) -> str:
     host = properties.text(key).strip("[]")
-    if host and not re.fullmatch(_HOST, f"[{host}]" if host.count(":") > 1 else host, re.I):
+    if host and not re.fullmatch(HOST, f"[{host}]" if host.count(":") > 1 else host, re.I):
         raise ConfigError(f"{key} must be a host name or an address without a port, not {host!r}")
     return host
 
@@ -256,3 +213,10 @@ def _metrics_address(properties: Properties) -> Address | None:
     if not properties.text("metricsProvider.className").endswith("PrometheusMetricsProvider"):
         return None
     return _address(properties, "metricsProvider.httpPort", "metricsProvider.httpHost", 7000)
+
+
+def _admin_address(properties: Properties) -> Address | None:
+    """It shows paths and sessions to anyone, so it is off unless the file asks for it."""
+    if not properties.flag("admin.enableServer", "admin.serverPort" in properties.left):
+        return None
+    return _address(properties, "admin.serverPort", "admin.serverAddress", 8080)

@@ -13,6 +13,9 @@ cdef extern from "<time.h>":
     """
     const clockid_t CLOCK_BOOTTIME
 
+cdef enum:
+    CONGESTED_BYTES = 256 * 1024
+
 
 cdef inline double now() noexcept:
     """Seconds on a clock that runs while the machine is suspended, as other servers' clocks do."""
@@ -23,6 +26,7 @@ cdef inline double now() noexcept:
 
 @cython.final
 cdef class Traffic:
+    cdef public int64_t bytes_received
     cdef public int64_t received
     cdef public int64_t sent
     cdef public int64_t timed
@@ -38,12 +42,15 @@ cdef class Channel:
     cdef object transport
     cdef Buffer out
     cdef Py_ssize_t event_bytes
+    cdef Py_ssize_t held_bytes
+    cdef object complain
     cdef double send_until
     cdef double deadline
     cdef bint blocked
     cdef bint closing
     cdef bint paused
 
+    cdef void be_patient(self) noexcept
     cdef bint is_congested(self) noexcept
     cdef int set_paused(self, bint paused) except -1
     cdef int finish(self) except -1

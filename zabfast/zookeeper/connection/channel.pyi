@@ -4,6 +4,7 @@ from typing import final
 class Traffic:
     received: int
     sent: int
+    bytes_received: int
     timed: int
     total_latency: float
     min_latency: float

@@ -1,14 +1,10 @@
 """A connection's socket: when bytes may leave, how many may wait, and how it closes."""
 
 import asyncio
-import logging
 
 cimport cython
 
-log = logging.getLogger("zabfast.zookeeper")
-
 cdef enum:
-    CONGESTED_BYTES = 256 * 1024
     # Replies stop when a client stops reading, but events keep coming.
     MAX_EVENT_BYTES = 16 * 1024 * 1024
     # For a new connection to say something, and for a closing one to take its last bytes.
@@ -26,7 +22,7 @@ cdef class Traffic:
         self.timed += 1
 
     def reset(self):
-        self.received = self.sent = self.timed = 0
+        self.received = self.bytes_received = self.sent = self.timed = 0
         self.total_latency = self.min_latency = self.max_latency = 0
 
 
@@ -35,17 +31,21 @@ cdef class Channel:
     """What is put in `out` leaves on `flush`, but only before the time `send_until`.
 
     `blocked` says that the transport is full, and `paused` that the socket is not being read.
+    `held_bytes` counts replies that wait in the router, and will come to `out` later.
     The connection's owner drops it at the time `deadline`.
     """
 
-    def __init__(self, transport):
-        self.transport = transport
+    def __init__(self, transport, complain):
+        self.transport, self.complain = transport, complain
         self.out = Buffer()
         self.send_until = float("inf")
+        self.be_patient()
+
+    cdef void be_patient(self) noexcept:
         self.deadline = now() + PATIENCE_SECONDS
 
     cdef bint is_congested(self) noexcept:
-        return self.blocked or self.out.size >= CONGESTED_BYTES
+        return self.blocked or self.out.size + self.held_bytes >= CONGESTED_BYTES
 
     cdef int set_paused(self, bint paused) except -1:
         if paused != self.paused and not self.transport.is_closing():
@@ -63,18 +63,18 @@ cdef class Channel:
             self.event_bytes = 0
             self.transport.write(self.out.drain())
         elif self.event_bytes > MAX_EVENT_BYTES:
-            peer = self.transport.get_extra_info("peername")
-            log.warning("dropping the client at %s: it does not read its watch events", peer)
+            self.complain("slow", "it does not read its watch events")
             self.drop()
-        elif self.closing and not self.out.size and not self.transport.get_write_buffer_size():
+        elif self.closing and not (self.out.size or self.held_bytes):
             # Only when empty: a closing transport waits for ever on a client that never reads.
-            self.transport.close()
+            if not self.transport.get_write_buffer_size():
+                self.transport.close()
 
     cdef int finish(self) except -1:
         """Take no more requests, send what is queued, and close."""
         if not self.closing:
             self.closing = True
-            self.deadline = now() + PATIENCE_SECONDS
+            self.be_patient()
             self.flush()
             asyncio.get_running_loop().call_soon(self.flush)
         return 0

@@ -13,9 +13,13 @@ cdef class Client:
     cdef readonly tuple peer
     cdef readonly int32_t timeout
     cdef readonly bint paused
+    cdef readonly bint is_secure
+    cdef public int64_t uncounted
+    cdef bint has_watched
 
     cdef int handshake_applied(self, Verdict verdict, int64_t session, int64_t claim) except -1
     cdef int write_applied(self, int outcome, Span body) except -1
     cdef int watch_fired(self, Event event, Span path) except -1
+    cdef int reply_released(self, bytes reply) except -1
     cdef int touch_applied(self) except -1
     cdef int batch_applied(self) except -1

@@ -2,8 +2,13 @@
 
 
 cdef class Client:
+    """`uncounted` is how many of its `requests` and `replies` came before the last `crst`."""
+
     def drop(self):
         """Close at once, sending nothing more."""
+        raise NotImplementedError
+
+    def refresh_credentials(self):
         raise NotImplementedError
 
     def sweep(self):
@@ -19,6 +24,10 @@ cdef class Client:
         raise NotImplementedError
 
     cdef int watch_fired(self, Event event, Span path) except -1:
+        raise NotImplementedError
+
+    cdef int reply_released(self, bytes reply) except -1:
+        """A reply that it gave to `Router.hold` may now be sent."""
         raise NotImplementedError
 
     cdef int touch_applied(self) except -1:

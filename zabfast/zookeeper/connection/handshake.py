@@ -5,22 +5,22 @@ from struct import Struct
 
 from zabfast.zookeeper.sessions import entries
 from zabfast.zookeeper.sessions.state import State
+from zabfast.zookeeper.wire.jute import Cursor
 
 _PASSWORD_BYTES = 16
-_REQUEST = Struct(">4xqiqi")  # it skips the protocol's version, which has never changed
 _ANSWER = Struct(">i4xiqi16s")
 
 
 class Handshake:
     def __init__(self, frame: bytes, least: int, most: int) -> None:
         """Bring the timeout within bounds. Raise ValueError if the frame is malformed."""
-        head, tail = frame[: _REQUEST.size], frame[_REQUEST.size :]
-        self.seen, asked, self.session, size = _REQUEST.unpack(head.ljust(_REQUEST.size))
-        if len(head) < _REQUEST.size or not -1 <= size <= len(tail):
-            raise ValueError("the handshake is cut short")
+        fields = Cursor(frame)
+        fields.int32()  # the protocol's version, which has never changed
+        self.seen, asked, self.session = fields.int64(), fields.int32(), fields.int64()
+        password = fields.buffer() or b""
         self.timeout = min(max(asked, least), most)
-        self.password = tail[: max(size, 0)] if self.session else token_bytes(_PASSWORD_BYTES)
-        self.read_only_flag = tail[max(size, 0) :][:1]  # an old client sends none
+        self.password = password if self.session else token_bytes(_PASSWORD_BYTES)
+        self.read_only_flag = bytes([fields.byte()]) if fields else b""  # an old client sends none
 
     def entry(self, ticket: int, applied: int) -> bytes:
         return entries.connect(
@@ -37,8 +37,9 @@ class Handshake:
             return 0
         if self.session == 0:
             return -2 - randbits(62)
-        if self.session < 0 and len(self.password) == _PASSWORD_BYTES:
-            return int(self.session)  # it owns nothing, so it needs no proof
+        made_up = self.session < 0 and self.session not in state.sessions
+        if made_up and len(self.password) == _PASSWORD_BYTES:
+            return self.session  # it owns nothing, so it needs no proof
         known = state.resumable(self.session, entries.fingerprint(self.password))
         return 0 if known is None else known.id
 

@@ -6,37 +6,84 @@ from hmac import compare_digest
 from ipaddress import ip_address
 
 from zabfast.zookeeper.config.settings import ServerConfig
+from zabfast.zookeeper.connection.sasl import AuthenticationFailed, DigestMd5
 from zabfast.zookeeper.tree.acl import Flag, encode_credentials
-from zabfast.zookeeper.wire.jute import sized
+from zabfast.zookeeper.wire.jute import Cursor, sized
 
 _MAX_CREDENTIAL_BYTES = 16 * 1024
 
 
 class Identity:
-    def __init__(self, host: str, config: ServerConfig) -> None:
-        self._host, self._config = host, config
-        self._digests: list[bytes] = []
+    """Its methods raise AuthenticationFailed, or ValueError for input that they cannot read."""
+
+    def __init__(self, config: ServerConfig, host: str, certificate: bytes | None) -> None:
+        self._config, self._host = config, host
+        self._proven: list[tuple[bytes, bytes]] = []  # schemes and ids, as access lists name them
         self._is_super = False
+        self._sasl: DigestMd5 | None = None
+        if certificate:
+            # Imported here because cryptography costs every other server memory and time.
+            from zabfast.zookeeper.connection.subject import subject_of
 
-    def credentials(self) -> bytes:
-        flags = Flag.SUPER * self._is_super | Flag.TTL * self._config.extended_types
-        digests = [(b"digest", each) for each in self._digests]
-        return encode_credentials(flags, ip_address(self._host).packed, digests)
+            subject = subject_of(certificate)
+            self._add(b"x509", subject.encode())
+            self._is_super = subject == config.x509_super_user
 
-    def authenticate(self, scheme: bytes, password: bytes | None) -> bool:
-        if scheme != b"digest" or password is None:
-            return scheme == b"ip"
-        digest = password.partition(b":")[0] + b":" + b64encode(sha1(password).digest())
-        if digest not in self._digests:
-            if len(self.credentials()) + len(digest) > _MAX_CREDENTIAL_BYTES:
-                return False
-            self._digests.append(digest)
-            self._is_super |= compare_digest(digest, (self._config.super_digest or "").encode())
-        return True
+    def is_sufficient(self) -> bool:
+        """Whether it has one of the schemes that the server requires, if it requires any."""
+        required = self._config.required_schemes
+        return not required or any(scheme in required for scheme in self._schemes())
+
+    def credentials(self, version: int) -> bytes:
+        """What its writes carry through a log in which this version of the state is active."""
+        config, proven = self._config, self._proven
+        flags = Flag.SUPER * self._is_super | Flag.TTL * config.extended_types
+        if version >= 1:
+            flags |= Flag.SASL * ("sasl" in config.schemes) | Flag.X509 * ("x509" in config.schemes)
+            flags |= Flag.QUOTAS * config.enforce_quota
+        else:
+            proven = [each for each in proven if each[0] == b"digest"]
+        return encode_credentials(flags, ip_address(self._host).packed, proven)
+
+    def authenticate(self, request: bytes) -> None:
+        """An auth request."""
+        fields = Cursor(request)
+        _, scheme, password = fields.int32(), fields.buffer() or b"", fields.buffer()
+        if scheme == b"digest" and password is not None:
+            digest = password.partition(b":")[0] + b":" + b64encode(sha1(password).digest())
+            self._add(scheme, digest)
+            if compare_digest(digest, (self._config.super_digest or "").encode()):
+                self._is_super = True
+        elif scheme not in (b"ip", b"x509") or scheme.decode() not in self._schemes():
+            # Those two come with the connection, so asking for them only confirms them.
+            raise AuthenticationFailed(f"it cannot authenticate by the scheme {scheme[:40]!r}")
+
+    def negotiate(self, request: bytes) -> bytes:
+        """One step of SASL. Gives the reply's body."""
+        token = Cursor(request).buffer() or b""
+        if not self._config.sasl_users:
+            raise AuthenticationFailed("it asks for SASL, and this server has no JAAS file")
+        self._sasl = self._sasl or DigestMd5(self._config.sasl_users)
+        answer = self._sasl.answer(token)
+        if self._sasl.user is not None:
+            self._add(b"sasl", self._sasl.user)
+            if self._sasl.user.decode(errors="replace") in self._config.sasl_super_users:
+                self._is_super = True
+        return sized(answer)
 
     def describe(self) -> bytes:
         """The body of a whoAmI reply."""
         users = [(b"ip", self._host.encode())]
-        users += [(b"digest", digest.partition(b":")[0]) for digest in self._digests]
+        for scheme, id in self._proven:
+            users.append((scheme, id.partition(b":")[0] if scheme == b"digest" else id))
         users += [(b"super", b"")] * self._is_super
         return len(users).to_bytes(4) + b"".join(sized(*user) for user in users)
+
+    def _schemes(self) -> set[str]:
+        return {"ip", *(scheme.decode() for scheme, _ in self._proven)}
+
+    def _add(self, scheme: bytes, id: bytes) -> None:
+        if (scheme, id) not in self._proven:
+            if len(self.credentials(1)) + len(id) > _MAX_CREDENTIAL_BYTES:
+                raise AuthenticationFailed("its identities would take more than 16 KiB")
+            self._proven.append((scheme, id))

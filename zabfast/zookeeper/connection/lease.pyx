@@ -1,9 +1,10 @@
 """Keeps a connection's session alive, and its client from trusting one that may not be.
 
-A client with timeout T gives up on a connection that is silent for 2T/3, and a leader expires a
-session no sooner than T after it applied the last touch. So a server may send until T/3 after it
-proposed a touch that then committed: the client still learns of trouble before the session can
-expire. After that, replies and events wait for the next touch.
+A leader expires a session of timeout T no sooner than T after it applied the last touch. A server
+sends only until T/3 after it proposed a touch that then committed, and after that, replies and
+events wait for the next touch. So whatever a client receives was sent while its session had 2T/3 to
+live, and a client that gives up after that much silence is warned in time. kazoo does so only
+while it is idle.
 """
 
 cimport cython

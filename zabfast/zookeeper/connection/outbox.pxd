@@ -9,13 +9,18 @@ cdef class Outbox:
     cdef list entries
     cdef Py_ssize_t size
     cdef object proposals
+    cdef list urgent
     cdef list claims
     cdef list stalled
     cdef bint scheduled
     cdef object waiting
     cdef bint full
+    cdef Py_ssize_t in_flight
+    cdef double window
 
     cpdef add(self, bytes entry)
+    cdef int add_urgent(self, bytes entry) except -1
     cdef int touch(self, tuple claim) except -1
     cdef int _end_proposal(self) except -1
     cdef int _schedule(self) except -1
+    cdef bint _propose_next(self) except -1

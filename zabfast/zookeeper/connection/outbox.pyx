@@ -1,7 +1,13 @@
-"""Gathers the entries of all connections, in order, into one proposal for each turn of the loop."""
+"""Gathers the entries of all connections, in order, into one proposal for each turn of the loop.
+
+Whatever the engine has taken goes through in order, however long that takes. So the outbox gives it
+only a *window* of writes, as much as commits in a quarter of a second. Handshakes and touches pass
+the writes that wait here, and a session does not expire behind other clients' data.
+"""
 
 import asyncio
 from collections import deque
+from functools import partial
 
 from zabfast import Stopped
 from zabfast.zookeeper.sessions import entries
@@ -9,9 +15,15 @@ from zabfast.zookeeper.sessions import entries
 cimport cython
 from libc.math cimport INFINITY
 
+from zabfast.zookeeper.connection.channel cimport now
+
 cdef enum:
     PROPOSAL_BYTES = 1024 * 1024
     MAX_PROPOSALS = 4
+    MIN_WINDOW = 2 * 1024 * 1024
+    MAX_WINDOW = 16 * 1024 * 1024
+
+cdef double WINDOW_SECONDS = 0.25
 
 
 @cython.final
@@ -27,8 +39,10 @@ cdef class Outbox:
         self.on_loss = on_loss
         self.entries = []
         self.proposals = deque()
+        self.urgent = []
         self.claims = []
         self.stalled = []
+        self.window = MIN_WINDOW
 
     cpdef add(self, bytes entry):
         if self.size + len(entry) > PROPOSAL_BYTES:
@@ -37,13 +51,17 @@ cdef class Outbox:
         self.size += len(entry)
         self._schedule()
 
+    cdef int add_urgent(self, bytes entry) except -1:
+        self.urgent.append(entry)
+        return self._schedule()
+
     cdef int touch(self, tuple claim) except -1:
         self.claims.append(claim)
         return self._schedule()
 
     cdef int _end_proposal(self) except -1:
         if self.entries:
-            self.proposals.append(self.entries)
+            self.proposals.append((self.entries, self.size))
             self.entries = []
             self.size = 0
             self.full = len(self.proposals) >= MAX_PROPOSALS
@@ -57,31 +75,51 @@ cdef class Outbox:
 
     def _propose(self):
         if self.claims:
-            self.add(entries.touch(self.claims))
+            self.urgent.append(entries.touch(self.claims))
             self.claims = []
-        self._end_proposal()
         try:
-            while self.proposals and self.node.has_room:
-                # No timeout: it outlasts leader changes, and giving up is the client's call.
-                proposal = self.node.propose_many(self.proposals.popleft(), timeout=INFINITY)
-                proposal.add_done_callback(self._check)
+            while self.node.has_room and self._propose_next():
+                pass
         except Stopped:
             return
-        self.full = len(self.proposals) >= MAX_PROPOSALS
-        if self.proposals:
+        if self.node.has_room:
+            self.scheduled = False
+        else:
             self.waiting = self.loop.create_task(self.node.writable())
             self.waiting.add_done_callback(self._go_on)
-        else:
-            self.scheduled = False
+        self.full = len(self.proposals) >= MAX_PROPOSALS
         if self.stalled and not self.full:
             for resume in self.stalled:
                 self.loop.call_soon(resume)
             self.stalled = []
 
+    cdef bint _propose_next(self) except -1:
+        cdef Py_ssize_t size = 0
+        if self.urgent:
+            batch, self.urgent = self.urgent, []
+        elif self.in_flight < self.window and (self.proposals or self.entries):
+            if not self.proposals:
+                self._end_proposal()
+            batch, size = self.proposals.popleft()
+        else:
+            return False
+        self.in_flight += size
+        # No timeout: it outlasts leader changes, and giving up is the client's call.
+        proposal = self.node.propose_many(batch, timeout=INFINITY)
+        proposal.add_done_callback(partial(self._finished, size, self.in_flight, now()))
+        return True
+
     def _go_on(self, waiting):
         if not waiting.cancelled() and not isinstance(waiting.exception(), Stopped):
             self._propose()
 
-    def _check(self, proposal):
+    def _finished(self, Py_ssize_t size, Py_ssize_t ahead, double started, proposal):
+        """`ahead` is the bytes, its own among them, that had to commit in the time it took."""
+        cdef double rate = ahead / max(now() - started, 1e-6)
+        self.in_flight -= size
+        if size:  # one quick proposal proves little, so the window at most doubles
+            self.window = max(min(rate * WINDOW_SECONDS, 2 * ahead, MAX_WINDOW), MIN_WINDOW)
         if proposal.exception() is not None:
             self.on_loss()
+        if self.proposals or self.entries:
+            self._schedule()

@@ -1,4 +1,5 @@
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterator
 from typing import final
 
 from zabfast.zookeeper.connection.client import Client
@@ -6,7 +7,12 @@ from zabfast.zookeeper.connection.service import Service
 
 @final
 class Connection(Client):
-    def __init__(self, service: Service, answer_word: Callable[[bytes], bytes]) -> None: ...
+    def __init__(
+        self,
+        service: Service,
+        answer_word: Callable[[bytes], Iterator[str] | None],
+        reconfigure: Callable[[bytes, bytes], asyncio.Future[int | None]],
+    ) -> None: ...
     def connection_made(self, transport: object) -> None: ...
     def connection_lost(self, _error: Exception | None) -> None: ...
     def data_received(self, data: bytes) -> None: ...

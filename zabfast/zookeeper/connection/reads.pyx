@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 from zabfast.zookeeper.connection.watches cimport Table
 from zabfast.zookeeper.tree.acl cimport Acl, allows
 from zabfast.zookeeper.tree.quotas cimport is_usage_node, usage_text
-from zabfast.zookeeper.tree.store cimport ROOT
-from zabfast.zookeeper.tree.znode cimport NOWHERE, Znode, data_of, path_of, put_stat_sized
+from zabfast.zookeeper.tree.store cimport CONFIG, ROOT
+from zabfast.zookeeper.tree.znode cimport NOWHERE, Znode, data_of, path_of, put_stat, put_stat_sized
 from zabfast.zookeeper.wire cimport codes
 from zabfast.zookeeper.wire.jute cimport (
     Reader, copied, put_bytes, put_int, put_multi_end, put_multi_failure, put_multi_header,
@@ -50,6 +50,27 @@ cdef int read(
     if opcode in (codes.CHECK_WATCHES, codes.REMOVE_WATCHES):
         return find_watches(watches, client, &source, opcode == codes.REMOVE_WATCHES)
     return codes.UNIMPLEMENTED
+
+
+cdef Py_ssize_t likely_size(Tree tree, int32_t opcode, Span body) except -1:
+    """Roughly how large the reply to a read of one znode would be now."""
+    cdef Reader source = reader(body)
+    cdef int32_t slot = tree.find(read_span(&source)), child
+    if slot == NOWHERE or opcode in (codes.EXISTS, codes.PING):
+        return 0
+    cdef Znode* node = tree.slots[slot].node
+    if opcode == codes.GET_DATA:
+        return data_of(node).size
+    if opcode == codes.GET_ACL:
+        return len((<Acl>node.acl).wire)
+    child = tree.slots[slot].first_child
+    return <Py_ssize_t>node.children * tree.slots[child].node.path_size if node.children else 0
+
+
+cdef int put_config(Tree tree, Buffer reply) except -1:
+    """The reply to a reconfig."""
+    put_span(reply, data_of(tree.slots[CONFIG].node))
+    return put_stat(reply, tree.slots[CONFIG].node)
 
 
 cdef int read_and_watch(

@@ -1,20 +1,20 @@
 """What the connections of one server share, and which of them it takes."""
 
-import logging
+import resource
 import time
 from collections import Counter
 
-from zabfast import Node, Role
+from zabfast import Node, Role, Status
+from zabfast.zookeeper.config.addresses import Address
 from zabfast.zookeeper.config.settings import ServerConfig
 from zabfast.zookeeper.connection.channel import Traffic
 from zabfast.zookeeper.connection.client import Client
 from zabfast.zookeeper.connection.outbox import Outbox
+from zabfast.zookeeper.connection.refusals import Refusals
 from zabfast.zookeeper.connection.router import Router
 from zabfast.zookeeper.sessions.machine import Machine
 
-log = logging.getLogger("zabfast.zookeeper")
-
-_SECONDS_BETWEEN_WARNINGS = 10
+_SPARE_DESCRIPTORS = 256  # for the engine's files and peers, and for metrics
 _MODES = {Role.LEADING: "leader", Role.FOLLOWING: "follower", Role.OBSERVING: "observer"}
 
 
@@ -23,19 +23,22 @@ class Service:
 
     def __init__(self, config: ServerConfig) -> None:
         self.config = config
-        self.router = Router()
-        machine = Machine(self.router, before_restore=self.drop_all)
+        self.refusals = Refusals()
+        self.router = Router(self.refusals)
+        self.machine = machine = Machine(self.router, before_restore=self.drop_all)
         self.state = machine.state
         self.node = Node(config.node, machine)
         self.traffic = Traffic()
         self.connections: set[Client] = set()
+        self.other_sockets = 0  # TLS handshakes and the AdminServer's clients
         self.started = time.monotonic()
-        self.refused = 0
+        self.client_address: Address | None = None  # as configured, with the port that was bound
+        self.leading_since: float | None = None
         # True through a short gap between leaders too: requests wait that out.
         self.serving = True
         self._shut = False
         self._per_host: Counter[str] = Counter()
-        self._quiet_until = 0.0
+        self._version = machine.active_version
 
     def open(self) -> None:
         self.outbox = Outbox(self.node, on_loss=self.drop_all)
@@ -44,9 +47,19 @@ class Service:
         self._shut = True
         self.drop_all()
 
+    def has_descriptors(self) -> bool:
+        """Whether one more client would leave the engine all that it needs. Logs a refusal."""
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        in_use = len(self.connections) + self.other_sockets
+        if limit == resource.RLIM_INFINITY or in_use < max(limit - _SPARE_DESCRIPTORS, limit // 2):
+            return True
+        why = f"{in_use} are open, and the limit on descriptors (ulimit -n) is {limit}"
+        self.refusals.note("limit", f"refusing a connection: {why}")
+        return False
+
     def admit(self, connection: Client) -> bool:
         """Register a new connection, unless it must be refused."""
-        if self._shut:
+        if self._shut or not self.has_descriptors():
             return False
         config, host = self.config, connection.peer[0]
         if 0 < config.max_connections_per_ip <= self._per_host[host]:
@@ -60,19 +73,16 @@ class Service:
         return True
 
     def release(self, connection: Client) -> None:
+        if connection not in self.connections:
+            return
         host = connection.peer[0]
         self.connections.remove(connection)
         self._per_host[host] -= 1
         if not self._per_host[host]:
             del self._per_host[host]
 
-    def member_lines(self) -> list[str]:
-        """The ensemble as /zookeeper/config shows it. A standalone server shows none."""
-        status = self.node.status()
-        members = sorted({**status.voters, **status.observers}.items())
-        if self.config.standalone and len(members) == 1:
-            return []
-        return [self.config.member_line(id, at, id in status.observers) for id, at in members]
+    def is_standalone(self, status: Status) -> bool:
+        return self.config.standalone and len(status.voters) + len(status.observers) == 1
 
     def mode(self) -> str | None:
         """This server's part, in ZooKeeper's words. None while it has no quorum to serve with."""
@@ -81,8 +91,10 @@ class Service:
             return "read-only" if self.config.read_only_mode else None
         if status.leader is None:
             return None
-        if not self.member_lines():
+        if self.is_standalone(status):
             return "standalone"
+        if status.role is Role.FOLLOWING and not status.votes:
+            return "observer"  # scripts that restart servers in turn count on a follower's vote
         return _MODES.get(status.role)
 
     def set_serving(self, serving: bool) -> None:
@@ -96,11 +108,13 @@ class Service:
             connection.drop()
 
     def sweep(self) -> None:
+        self.refusals.sweep()
+        if self._version != self.machine.active_version:
+            self._version = self.machine.active_version
+            for connection in self.connections:
+                connection.refresh_credentials()
         for connection in list(self.connections):
             connection.sweep()
 
     def _refuse(self, host: str, setting: str, limit: int) -> None:
-        self.refused += 1
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-            log.warning("refusing connections from %s: %s is %d", host, setting, limit)
+        self.refusals.note("limit", f"refusing a connection from {host}: {setting} is {limit}")

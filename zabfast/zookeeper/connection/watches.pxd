@@ -1,7 +1,6 @@
 cimport cython
 
 from zabfast.zookeeper.connection.client cimport Client
-from zabfast.zookeeper.tree.acl cimport Acl
 from zabfast.zookeeper.wire.codes cimport Event
 from zabfast.zookeeper.wire.jute cimport Span
 
@@ -11,11 +10,13 @@ cdef class Table:
     cdef readonly dict by_path
     cdef readonly dict by_client
     cdef readonly Py_ssize_t count
+    cdef dict groups
 
     cdef int add(self, Client client, bytes path) except -1
     cdef bint holds(self, Client client, bytes path) except -1
     cdef int remove(self, Client client, bytes path) except -1
     cdef set pop(self, bytes path)
+    cdef frozenset group(self, bytes path)
 
 
 @cython.final
@@ -26,5 +27,6 @@ cdef class Watches:
     cdef Table recursive
     cdef readonly tuple tables
 
-    cdef int forget(self, Client client) except -1
-    cdef int fire(self, Event event, Span path, Acl acl) except -1
+    cdef int clear(self) except -1
+    cdef bint forget(self, Client client, Py_ssize_t most) except -1
+    cdef list trigger(self, Event event, Span path)

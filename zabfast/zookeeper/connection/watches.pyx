@@ -2,9 +2,8 @@
 
 cimport cython
 
-from zabfast.zookeeper.tree.acl cimport allows
-from zabfast.zookeeper.wire.codes cimport CHILDREN_CHANGED, DELETED, MAY_READ
-from zabfast.zookeeper.wire.jute cimport copied, span
+from zabfast.zookeeper.wire.codes cimport CHILDREN_CHANGED, DELETED
+from zabfast.zookeeper.wire.jute cimport copied
 from zabfast.zookeeper.wire.paths cimport parent_of
 
 
@@ -15,12 +14,16 @@ cdef class Table:
     def __cinit__(self):
         self.by_path = {}
         self.by_client = {}
+        self.groups = {}  # frozen copies of some sets in by_path
 
     cdef int add(self, Client client, bytes path) except -1:
         if not self.holds(client, path):
             enter(self.by_path, path, client)
             enter(self.by_client, client, path)
             self.count += 1
+            client.has_watched = True
+            if self.groups:
+                self.groups.pop(path, None)
         return 0
 
     cdef bint holds(self, Client client, bytes path) except -1:
@@ -30,6 +33,7 @@ cdef class Table:
         leave(self.by_path, path, client)
         leave(self.by_client, client, path)
         self.count -= 1
+        self.groups.pop(path, None)
         return 0
 
     cdef set pop(self, bytes path):
@@ -41,50 +45,69 @@ cdef class Table:
             self.count -= len(clients)
         return clients
 
+    cdef frozenset group(self, bytes path):
+        """The clients that watch `path`, or None. Events share the copy until its set changes."""
+        cdef frozenset clients = self.groups.get(path)
+        if clients is None and path in self.by_path:
+            clients = self.groups[path] = frozenset(self.by_path[path])
+        return clients
+
 
 @cython.final
 cdef class Watches:
     def __cinit__(self):
+        self.clear()
+
+    cdef int clear(self) except -1:
         self.tables = (Table(), Table(), Table(), Table())
         self.data, self.children, self.persistent, self.recursive = self.tables
-
-    cdef int forget(self, Client client) except -1:
-        cdef Table table
-        for table in self.tables:
-            for path in list(table.by_client.get(client, ())):
-                table.remove(client, path)
         return 0
 
-    cdef int fire(self, Event event, Span path, Acl acl) except -1:
-        """Tell each watcher that may read the znode, once however many of its watches match."""
-        cdef Client client
+    cdef bint forget(self, Client client, Py_ssize_t most) except -1:
+        """Remove up to `most` of its watches, and say whether that was all of them."""
+        cdef Table table
+        cdef set paths
+        for table in self.tables:
+            paths = table.by_client.get(client)
+            while paths:
+                if not most:
+                    return False
+                most -= 1
+                # Unlike a new iterator, `pop` does not search the emptied part of the set again.
+                path = paths.pop()
+                paths.add(path)
+                table.remove(client, path)
+        return True
+
+    cdef list trigger(self, Event event, Span path):
+        """Use up the watches that an event fires. Gives sets of their clients, or None.
+
+        Nothing changes those sets later, and their size does not show in the time that this takes,
+        apart from the one-time watches that it removes.
+        """
         cdef Span ancestor = path
         if not (
             self.data.count or self.children.count or self.persistent.count or self.recursive.count
         ):
-            return 0
+            return None
         cdef bytes key = copied(path)
-        cdef set clients = self.persistent.by_path.get(key)
+        cdef list groups = including(None, self.persistent.group(key))
         if event == CHILDREN_CHANGED or event == DELETED:
-            clients = union(clients, self.children.pop(key))
+            groups = including(groups, self.children.pop(key))
         if event != CHILDREN_CHANGED:
-            clients = union(clients, self.data.pop(key))
+            groups = including(groups, self.data.pop(key))
             while self.recursive.count:
-                clients = union(clients, self.recursive.by_path.get(copied(ancestor)))
+                groups = including(groups, self.recursive.group(copied(ancestor)))
                 if ancestor.size == 1:
                     break
                 ancestor = parent_of(ancestor)
-        if clients is not None:
-            for client in clients:
-                if allows(acl, MAY_READ, span(client.credentials)):
-                    client.watch_fired(event, path)
-        return 0
+        return groups
 
 
-cdef inline set union(set some, set others):
-    if some is None or others is None:
-        return others if some is None else some
-    return some | others
+cdef inline list including(list groups, clients):
+    if clients is None:
+        return groups
+    return [clients] if groups is None else groups + [clients]
 
 
 cdef int enter(dict index, key, member) except -1:

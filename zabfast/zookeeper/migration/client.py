@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from zabfast import ProtocolError
-from zabfast.zookeeper.config.settings import Address, format_address
+from zabfast.zookeeper.config.addresses import Address, format_address
 from zabfast.zookeeper.wire.jute import sized
 
 OK, NO_NODE, NO_AUTH = 0, -101, -102

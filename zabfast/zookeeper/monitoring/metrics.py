@@ -15,9 +15,9 @@ from prometheus_client.registry import Collector
 
 from zabfast import ConfigError
 from zabfast.metrics import NodeCollector
-from zabfast.zookeeper.config.settings import Address, format_address
+from zabfast.zookeeper.config.addresses import Address, format_address
 from zabfast.zookeeper.connection.service import Service
-from zabfast.zookeeper.monitoring.words import figures
+from zabfast.zookeeper.monitoring import figures
 
 _PREFIX = "zabfast_server_"
 _SCRAPE_SECONDS = 10
@@ -49,13 +49,18 @@ class ServerCollector(Collector):
     def _metrics(self) -> Iterator[Metric]:
         service, traffic = self._service, self._service.traffic
         yield from NodeCollector(service.node).collect()
-        for figure, value in figures(service).items():
-            name, meaning = _GAUGES[figure]
-            yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+        now = figures.numbers(service)
+        yield from _by_zookeepers_names(service, now)
+        for figure, (name, meaning) in _GAUGES.items():
+            yield GaugeMetricFamily(_PREFIX + name, meaning, now[figure])
         for name, meaning, value in [
             ("packets_received", "Handshakes and requests received.", traffic.received),
             ("packets_sent", "Replies and watch events sent.", traffic.sent),
-            ("connections_refused", "Connections closed for being over a limit.", service.refused),
+            (
+                "connections_refused",
+                "Connections closed for being over a limit.",
+                now["connection_rejected"],
+            ),
         ]:
             yield CounterMetricFamily(_PREFIX + name, meaning, value)
         yield SummaryMetricFamily(
@@ -64,6 +69,20 @@ class ServerCollector(Collector):
             traffic.timed,
             traffic.total_latency,
         )
+
+
+def _by_zookeepers_names(service: Service, now: dict[str, float]) -> Iterator[Metric]:
+    """For dashboards made for ZooKeeper. Its counters have no suffix, so all are gauges here."""
+    meaning = "As in ZooKeeper."
+    for name, value in now.items():
+        yield GaugeMetricFamily(name, meaning, value)
+    for name, (count, total) in figures.summaries(service).items():
+        yield SummaryMetricFamily(name, meaning, count, total)
+    for name, totals in figures.quotas(service).items():
+        family = GaugeMetricFamily(name, meaning, labels=["key"])
+        for namespace, total in totals.items():
+            family.add_metric([namespace], total)
+        yield family
 
 
 @contextlib.asynccontextmanager

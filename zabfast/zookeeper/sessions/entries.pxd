@@ -10,5 +10,6 @@ cdef enum Kind:
     EXPIRE = 4
     REAP = 5
     CONFIGURE = 6
+    AMEND = 7  # from version 1 of the state
 
 cdef bytes request(bytes prefix, Span opcode_and_body)

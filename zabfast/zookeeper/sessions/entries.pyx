@@ -59,3 +59,8 @@ def reap(path):
 def configure(servers):
     """Publish these `server.N=` lines in /zookeeper/config."""
     return pack("BB", FORMAT, CONFIGURE) + sized(servers)
+
+
+def amend(base, servers):
+    """The same, unless /zookeeper/config has changed since the zxid `base`."""
+    return pack(">BBq", FORMAT, AMEND, base) + sized(servers)

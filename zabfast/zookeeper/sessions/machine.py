@@ -11,6 +11,10 @@ from zabfast.zookeeper.sessions.state import Listener, State
 class Machine(StateMachine):
     """`before_restore` must close the clients' connections: their replies and events are lost."""
 
+    # Version 1 adds the AMEND entry and the SASL, X509 and QUOTAS flags. The entries themselves say
+    # which rules apply, so activation changes only what servers may propose.
+    machine_version = 1
+
     def __init__(
         self, listener: Listener | None = None, before_restore: Callable[[], None] = lambda: None
     ) -> None:

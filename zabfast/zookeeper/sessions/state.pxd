@@ -54,3 +54,5 @@ cdef class State:
     cdef int _end(self, Session session) except -1
     cdef int _reap(self, Reader* source) except -1
     cdef int _configure(self, Reader* source) except -1
+    cdef int _amend(self, Reader* source) except -1
+    cdef int _publish(self, bytes servers) except -1

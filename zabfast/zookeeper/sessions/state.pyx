@@ -14,7 +14,7 @@ from zabfast.zookeeper.tree.writes cimport Sender, write
 from zabfast.zookeeper.tree.znode cimport (
     CONTAINER, NOWHERE, PERSISTENT, Znode, data_of, is_session, path_of,
 )
-from zabfast.zookeeper.wire.codes cimport CLOSE_SESSION, OK
+from zabfast.zookeeper.wire.codes cimport CLOSE_SESSION, MAY_WRITE, OK
 from zabfast.zookeeper.wire.jute cimport (
     contents, copied, read_byte, read_int, read_long, read_span, reader, rest, span, take,
 )
@@ -85,6 +85,10 @@ cdef class State:
             if is_due(self.tree.slots[slot].node, <int64_t>(now * 1000))
         ]
 
+    def owners(self):
+        """The sessions that have ephemeral nodes."""
+        return [owner for owner in self.tree.owned if owner != CONTAINER]
+
     def ephemerals_of(self, int64_t session):
         cdef int32_t slot
         return [copied(path_of(self.tree.slots[slot].node)) for slot in self.tree.owned_by(session)]
@@ -93,6 +97,13 @@ cdef class State:
     def servers(self):
         """The lines that /zookeeper/config was last given."""
         return copied(data_of(self.tree.slots[CONFIG].node)).rpartition(b"version=")[0]
+
+    @property
+    def servers_zxid(self):
+        return self.tree.slots[CONFIG].node.stat.mzxid
+
+    def may_reconfigure(self, bytes credentials):
+        return self.tree.access(CONFIG, MAY_WRITE, span(credentials)) == OK
 
     cpdef Session resumable(self, int64_t id, bytes password_hash):
         cdef Session session = self.sessions.get(id)
@@ -116,6 +127,8 @@ cdef class State:
             self._reap(&source)
         elif kind == entries.CONFIGURE:
             self._configure(&source)
+        elif kind == entries.AMEND:
+            self._amend(&source)
         else:
             raise ValueError(f"entry {self.zxid:#x} is of kind {kind}, unknown to this server")
         if source.failed:
@@ -206,10 +219,16 @@ cdef class State:
 
     cdef int _configure(self, Reader* source) except -1:
         cdef bytes servers = copied(read_span(source))
+        return self._publish(servers) if servers != self.servers else 0
+
+    cdef int _amend(self, Reader* source) except -1:
+        cdef int64_t base = read_long(source)
+        cdef bytes servers = copied(read_span(source))
+        return self._publish(servers) if base == self.servers_zxid else 0
+
+    cdef int _publish(self, bytes servers) except -1:
         cdef bytes text = servers + f"version={self.zxid:x}".encode()
-        if servers != self.servers:
-            self.changes.set_data(CONFIG, span(text))
-        return 0
+        return self.changes.set_data(CONFIG, span(text))
 
 
 cdef bint is_due(const Znode* node, int64_t now) noexcept:

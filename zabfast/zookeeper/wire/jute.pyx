@@ -42,3 +42,37 @@ cdef class Buffer:
 def sized(*fields):
     """Each of these bytes after its size, for code that is not in a hurry."""
     return b"".join([len(field).to_bytes(4, "big") + field for field in fields])
+
+
+@cython.final
+cdef class Cursor:
+    """A reader for Python code. Reading past the end raises ValueError."""
+
+    cdef bytes data
+    cdef Reader source
+
+    def __cinit__(self, bytes data not None):
+        self.data = data
+        self.source = reader(span(data))
+
+    def __bool__(self):
+        return self.source.left > 0
+
+    def byte(self):
+        return self._checked(read_byte(&self.source))
+
+    def int32(self):
+        return self._checked(read_int(&self.source))
+
+    def int64(self):
+        return self._checked(read_long(&self.source))
+
+    def buffer(self):
+        """None for the protocol's null."""
+        cdef Span field = read_span(&self.source)
+        return self._checked(copied(field) if field.start else None)
+
+    cdef _checked(self, value):
+        if self.source.failed:
+            raise ValueError("a field is cut short")
+        return value
