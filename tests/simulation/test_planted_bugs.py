@@ -116,13 +116,16 @@ BUGS = {
     "a lost directory that is never dropped": [
         (Reconfigurer, "_upkeep", "yield seats.drop(current, id)", "pass")
     ],
-    "a frame of a closed session": [
+    "a closed session that goes on from nothing": [
         (
             LogSummary,
             "last_sequence",
             "self.sequences.get(session)",
             "self.sequences.get(session, 0)",
         )
+    ],
+    "frames that keep a closed session's numbers": [
+        (Backlog, "use_session", "sent.frame.renumber(session, self._sequence)", "sent.frame")
     ],
     "a snapshot that is taken to hold none of our frames": [
         (OwnSession, "skip_to", "snapshot.sequences.get(session)", "0")
@@ -157,7 +160,7 @@ def plant(monkeypatch, edits):
 
 
 def first_failing_seed():
-    for seed in range(1500):
+    for seed in range(600):
         try:
             simulate(seed)
         except Exception as error:

@@ -130,7 +130,19 @@ class Losses:
         if host not in cluster.running and self.may_lose(id):
             await cluster.start_twin(id)
             cluster.reached["twin"] += 1
+            if self.random.random() < 0.4:
+                await self._take_turns(id, host)
             world.spawn(self._end_twin(id))
+
+    async def _take_turns(self, *hosts):
+        """Each closes the other's session, while that has frames under way."""
+        cluster = self.cluster
+        for cut_off, other in (hosts, hosts[::-1]) * 2:
+            cluster.partition([cut_off])
+            cluster.network.reset(cut_off)
+            if other in cluster.running and cluster[other].has_room:
+                await asyncio.wait([cluster.write(other)], timeout=self.random.choice((0.05, 1.5)))
+                await self.clients.load(other)
 
     async def _end_twin(self, id):
         """The operator keeps whichever of the two has the seat."""
