@@ -88,6 +88,19 @@ async def test_twins_that_take_turns_apply_each_write_once_and_in_order(c):
     await c.write(3)
 
 
+@scenario
+async def test_a_frame_of_a_session_that_a_twin_has_closed_is_dropped(c):
+    """A node whose machine lags sends such a frame again, before it has seen it applied."""
+    [first] = [frame for frame in c.history() if frame.origin == 3]
+    c.partition([3])
+    await c.start_twin(3)
+    await c.write(twin_of(3))
+    logged = c[1].status().logged
+    c.inject(1, "on_frame", 3, first)
+    assert c[1].status().logged == logged
+    c.kill(twin_of(3))
+
+
 @scenario(snapshot_bytes=1024)
 async def test_a_write_whose_session_ended_inside_a_snapshot_has_an_unknown_outcome(c):
     c.partition([3])

@@ -116,14 +116,6 @@ BUGS = {
     "a lost directory that is never dropped": [
         (Reconfigurer, "_upkeep", "yield seats.drop(current, id)", "pass")
     ],
-    "a closed session that goes on from nothing": [
-        (
-            LogSummary,
-            "last_sequence",
-            "self.sequences.get(session)",
-            "self.sequences.get(session, 0)",
-        )
-    ],
     "frames that keep a closed session's numbers": [
         (Backlog, "use_session", "sent.frame.renumber(session, self._sequence)", "sent.frame")
     ],
@@ -160,7 +152,7 @@ def plant(monkeypatch, edits):
 
 
 def first_failing_seed():
-    for seed in range(600):
+    for seed in range(1500):
         try:
             simulate(seed)
         except Exception as error:

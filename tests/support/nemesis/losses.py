@@ -178,6 +178,8 @@ class Losses:
             return
         cluster.put_disk(host, cluster.copy_disk(id))
         seed.recover(cluster.directory(host), cluster.membership.seats, self.random)
+        if self.random.random() < 0.5:
+            self.faults.kill(id)  # so that nobody holds its links
         await cluster.start(host)
         cluster.reached["foreigner"] += 1
 
