@@ -48,8 +48,8 @@ OUTCOMES = {
 class Clients:
     """Calls go on arriving at a node that is stuck, so it wakes to reads that it must not rush."""
 
-    def __init__(self, nodes, chance):
-        self._nodes, self._chance = nodes, chance
+    def __init__(self, nemesis, chance):
+        self._nemesis, self._chance = nemesis, chance
         self._values = itertools.count(1)
         self._waiting = Counter()
         self.operations = []
@@ -57,7 +57,7 @@ class Clients:
 
     async def run(self):
         while True:
-            for member in self._nodes():
+            for member in self._nemesis.nodes():
                 for _ in range(self._chance.randrange(4)):
                     if self._waiting[member] < MAX_WAITING:
                         self._call(member)
@@ -85,7 +85,7 @@ class Clients:
         operation.ended = time.monotonic()
         if error := call.exception():
             operation.outcome = OUTCOMES.get(type(error), Outcome.UNKNOWN)
-            if not _is_excused(error, timeout):
+            if not _is_excused(error, timeout, member in self._nemesis.twinned):
                 self.surprises.append(f"unexpected error: {error!r} from {operation}")
         elif operation.is_write:
             operation.outcome, operation.length = Outcome.DONE, call.result()
@@ -93,11 +93,12 @@ class Clients:
             operation.outcome, (operation.length, operation.value) = Outcome.DONE, call.result()
 
 
-def _is_excused(error, timeout):
-    """A call that is willing to wait may fail only if its node dies, is removed or is a clone."""
+def _is_excused(error, timeout, twinned):
+    """A call that is willing to wait may fail only if its node dies, is removed or has a twin."""
     # A start can fail only by that removal: `Nemesis` raises on any other.
-    ended = re.search(f"was removed|has not started|{CLONE}", str(error))
-    if ended or isinstance(error, Died | ResultLost):
+    if isinstance(error, Died | ResultLost) or re.search("was removed|has not started", str(error)):
+        return True
+    if twinned and re.search(f"took over this node's id|{CLONE}", str(error)):
         return True
     return timeout is not None and isinstance(error, NotCommitted | OutcomeUnknown)
 
@@ -118,6 +119,7 @@ class Nemesis:
         self._changing = self._losing = False
         self._deck = []
         self.tally, self.changes = Counter(), Counter()
+        self.twinned = set()  # processes that have shared an id with another
 
     def nodes(self):
         return [*self._cluster.running.values(), *filter(None, [self._twin])]
@@ -227,7 +229,7 @@ class Nemesis:
     async def twin(self):
         """It starts blank while the first still runs, and may take the seat if that one stalls."""
         victim = await self._doom()
-        self._twin = await self._cluster.start_twin(victim, self._spare)
+        await self._start_twin(victim)
         first = self._cluster.running.get(victim)
         if first and self._chance.random() < 0.7:
             first.pause()
@@ -241,7 +243,7 @@ class Nemesis:
         self._copy(victim := await self._doom())
         await self._heal_seats()  # the copy may have cost it its links
         directory = self._identity(victim).directory
-        self._twin = await self._cluster.start_twin(victim, self._spare)
+        await self._start_twin(victim)
 
         async def exposed():
             first = self._identity(victim)
@@ -277,6 +279,10 @@ class Nemesis:
         cluster.network.heal()
         await cluster.start(victim)
         await asyncio.sleep(4 * TIMEOUT)
+
+    async def _start_twin(self, id):
+        self._twin = await self._cluster.start_twin(id, self._spare)
+        self.twinned |= {self._twin, self._cluster.running.get(id)}
 
     def _copy(self, id):
         """As a snapshot of its volume would be."""
@@ -367,7 +373,7 @@ async def run(root, faults, seed):
         await cluster.start()
         await cluster.healthy()
         nemesis = Nemesis(cluster, chance)
-        clients = Clients(nemesis.nodes, random.Random(chance.random()))
+        clients = Clients(nemesis, random.Random(chance.random()))
         calling, left = asyncio.create_task(clients.run()), faults
         try:
             while left:

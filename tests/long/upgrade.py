@@ -61,6 +61,15 @@ async def activation(cluster):
     await until(activated, "the activation entry")
 
 
+async def waits_for(member, ids):
+    async def says_so():
+        status = await member.status()
+        assert not status.version
+        return f"the upgrade waits for nodes {ids}" in (status.problem or "")
+
+    await until(says_so, "a node to name those that are still old")
+
+
 async def snapshots(member, count):
     """Wait until it has taken that many more."""
     goal = (await member.stats()).snapshots_taken + count
@@ -97,8 +106,7 @@ async def test_a_cluster_upgrades_under_load_with_no_failed_call(tmp_path, old, 
         await cluster[first].transfer_leadership(leader)
         for id in middle:
             await return_by_snapshot(cluster, id)
-        status = await cluster[first].status()
-        assert not status.version and f"the upgrade waits for nodes [{last}]" in status.problem
+        await waits_for(cluster[first], [last])
 
         await return_by_snapshot(cluster, last)
         await activation(cluster)
@@ -164,7 +172,7 @@ async def test_a_member_that_will_not_be_upgraded_can_be_removed(tmp_path, old, 
         await cluster[1].transfer_leadership(leader)
         await cluster.kill(3)
         await cluster.load()
-        assert "waits for nodes [2, 3]" in (await command("status", cluster.at[1])).out
+        await waits_for(cluster[1], [2, 3])
         await command("members", "remove", cluster.at[1], 3)
         await cluster.progress()
         await upgrade(cluster, 2)
@@ -229,11 +237,16 @@ def count_up(client, stop):
 def test_an_ensemble_upgrades_and_its_client_keeps_its_session(tmp_path, old, leader_first):
     ensemble = Ensemble(tmp_path, size=4, observers=1, settings={"zabfast.snapshotBytes": 1 << 14})
     ensemble.command = [old, *ensemble.command[1:]]
-    client, states, fired, stop = KazooClient(ensemble.hosts, timeout=30), [], Event(), Event()
+    patient = {"max_tries": -1, "max_delay": 0.5}
+    client = KazooClient(ensemble.hosts, 30, connection_retry=patient, command_retry=patient)
+    states, fired, stop = [], Event(), Event()
+
+    def count():
+        return client.retry(client.exists, "/count").version
 
     def progress():
-        goal = client.retry(client.exists, "/count").version + 300
-        wait_for(lambda: counted.done() or client.retry(client.exists, "/count").version > goal, "")
+        goal = count() + 300
+        wait_for(lambda: counted.done() or count() > goal, "more writes")
 
     with ensemble, ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         client.add_listener(states.append)
@@ -256,6 +269,7 @@ def test_an_ensemble_upgrades_and_its_client_keeps_its_session(tmp_path, old, le
             ensemble.leader()
             progress()
         stop.set()
+        assert KazooState.SUSPENDED in states
         assert counted.result() == client.exists("/count").version > 8 * 300
 
         client.create("/done", b"yes")

@@ -1,5 +1,6 @@
 """Founding, growing and mending clusters of real processes, with the commands that they name."""
 
+import contextlib
 import itertools
 import shutil
 import signal
@@ -160,16 +161,14 @@ def test_a_standalone_server_grows_to_three_in_any_order(tmp_path, order):
     config.write_text("".join(each for each in grown.splitlines(True) if "server." not in each))
 
     def call(id, *request):
-        connection = Connection(ensemble.ports[id])
-        try:
+        with contextlib.closing(Connection(ensemble.ports[id])) as connection:
             return connection.call(*request).values
-        finally:
-            connection.close()
 
     def logged(id, words):
         return words in (tmp_path / f"{id}.log").read_text()
 
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.push(ensemble)  # to enter it would start all three
         ensemble.start(1)
         assert ensemble.mode(ensemble.leader()) == "standalone"
         call(1, "create", "/precious", b"data", OPEN_ACL, 0)
@@ -189,8 +188,6 @@ def test_a_standalone_server_grows_to_three_in_any_order(tmp_path, order):
         ensemble.stop(1, signal.SIGTERM)
         ensemble.leader()
         assert [call(id, "getData", "/precious", False)[0] for id in (2, 3)] == [b"data"] * 2
-    finally:
-        ensemble.__exit__(True)
 
 
 async def test_a_removed_id_returns_only_by_members_add(cluster):
