@@ -68,6 +68,11 @@ def test_reconfig_replaces_a_voter(tmp_path):
                 assert client.call("reconfig", *change).error == error
             assert server_lines(client) == before
 
+            absent = "server.9=127.0.0.1:{}:{}:participant;{}".format(*free_ports(3))
+            assert client.call("reconfig", absent, None, None, -1).error == -13
+            assert ":observer;" in server_lines(client)[-1]
+            version = client.call("reconfig", None, "9", None, -1).values[1].mzxid
+
             data, _ = client.call("reconfig", joining, str(leaving), None, version).values
             expected = [line for line in before if f"server.{leaving}=" not in line] + [joining]
             assert data.decode().split("\n")[:-1] == expected

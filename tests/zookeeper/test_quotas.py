@@ -3,6 +3,8 @@
 import io
 
 import pytest
+from support.importing import history_of, serve
+from support.zkfiles import ZooKeeper
 from support.zkrig import Requests, Rig
 from support.zkwire import OPEN_ACL, request
 
@@ -50,6 +52,23 @@ async def test_usage_is_true_through_any_history_and_in_a_restored_tree(seed):
             assert text == f"count={len(found)},bytes={sum(found)}"
             reader.close()
     assert len(seen) > 5
+
+
+async def test_an_imported_tree_arrives_with_its_quotas_counted(tmp_path):
+    old = ZooKeeper(tmp_path, 8, 5)
+    old.open_session()
+    old.snapshot()
+    for path, data in {
+        "/t": b"12",
+        f"{QUOTA}/t": b"",
+        f"{QUOTA}/t/zookeeper_limits": b"count=-1,bytes=-1=;countHardLimit=2",
+        f"{QUOTA}/t/zookeeper_stats": b"count=0,bytes=0",
+        "/t/a": b"345",
+    }.items():
+        old.commit(old.create(path, data))
+    client = await serve(history_of(old), enforce_quota=True).connect()
+    assert await usage(client, "/t") == "count=2,bytes=5"
+    assert await client.error("create", "/t/b", b"", OPEN_ACL, 0) == -125
 
 
 async def test_hard_limits_refuse_and_soft_ones_warn(caplog):

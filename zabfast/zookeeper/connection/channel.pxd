@@ -53,6 +53,7 @@ cdef class Channel:
     cdef void be_patient(self) noexcept
     cdef bint is_congested(self) noexcept
     cdef int set_paused(self, bint paused) except -1
+    cdef bint send_pieces(self, pieces, double until) except -1
     cdef int finish(self) except -1
     cpdef flush(self)
     cdef int drop(self) except -1

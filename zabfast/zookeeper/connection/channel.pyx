@@ -4,11 +4,15 @@ import asyncio
 
 cimport cython
 
+from zabfast.zookeeper.wire.jute cimport put_bytes
+
 cdef enum:
     # Replies stop when a client stops reading, but events keep coming.
     MAX_EVENT_BYTES = 16 * 1024 * 1024
     # For a new connection to say something, and for a closing one to take its last bytes.
     PATIENCE_SECONDS = 10
+    # kazoo reads the answer to a four-letter word with one recv of this size.
+    ONE_WRITE_BYTES = 8192
 
 
 @cython.final
@@ -69,6 +73,20 @@ cdef class Channel:
             # Only when empty: a closing transport waits for ever on a client that never reads.
             if not self.transport.get_write_buffer_size():
                 self.transport.close()
+
+    cdef bint send_pieces(self, pieces, double until) except -1:
+        """Send an iterator's text and then finish. True if time or room ran out first."""
+        if self.closing:
+            self.flush()
+            return False
+        for piece in pieces:
+            put_bytes(self.out, piece.encode())
+            if self.is_congested() or now() > until:
+                self.be_patient()
+                if self.out.size >= ONE_WRITE_BYTES:
+                    self.flush()
+                return True
+        return self.finish()
 
     cdef int finish(self) except -1:
         """Take no more requests, send what is queued, and close."""

@@ -43,6 +43,12 @@ class Handshake:
         known = state.resumable(self.session, entries.fingerprint(self.password))
         return 0 if known is None else known.id
 
+    def why_ahead(self, zxid: int) -> str:
+        return (
+            f"it has seen zxid {self.seen:#x}, and this ensemble is at {zxid:#x}. It comes from"
+            " another ensemble: restart it, or bring that one's data over with `zabfast import`"
+        )
+
     def answer(self, session: int, read_only: bool) -> bytes:
         """A session of 0 tells the client that its own has expired."""
         timeout, password = (self.timeout, self.password) if session else (0, b"")

@@ -4,23 +4,33 @@ from base64 import b64encode
 from hashlib import sha1
 from hmac import compare_digest
 from ipaddress import ip_address
+from typing import NamedTuple
 
 from zabfast.zookeeper.config.settings import ServerConfig
 from zabfast.zookeeper.connection.sasl import AuthenticationFailed, DigestMd5
 from zabfast.zookeeper.tree.acl import Flag, encode_credentials
 from zabfast.zookeeper.wire.jute import Cursor, sized
 
+_AUTH_FAILED, _AUTHENTICATION_REQUIRED = -115, -124
 _MAX_CREDENTIAL_BYTES = 16 * 1024
+_NULL_TOKEN = (-1).to_bytes(4, signed=True)
+
+
+class Answer(NamedTuple):
+    outcome: int  # any but 0 closes the connection
+    body: bytes
+    failure: str | None = None  # for the log
 
 
 class Identity:
-    """Its methods raise AuthenticationFailed, or ValueError for input that they cannot read."""
+    """A certificate that cannot be used raises AuthenticationFailed or ValueError."""
 
     def __init__(self, config: ServerConfig, host: str, certificate: bytes | None) -> None:
         self._config, self._host = config, host
         self._proven: list[tuple[bytes, bytes]] = []  # schemes and ids, as access lists name them
         self._is_super = False
         self._sasl: DigestMd5 | None = None
+        self._has_failed_sasl = False
         if certificate:
             # Imported here because cryptography costs every other server memory and time.
             from zabfast.zookeeper.connection.subject import subject_of
@@ -45,8 +55,38 @@ class Identity:
             proven = [each for each in proven if each[0] == b"digest"]
         return encode_credentials(flags, ip_address(self._host).packed, proven)
 
-    def authenticate(self, request: bytes) -> None:
-        """An auth request."""
+    def describe(self) -> bytes:
+        """The body of a whoAmI reply."""
+        users = [(b"ip", self._host.encode())]
+        for scheme, id in self._proven:
+            users.append((scheme, id.partition(b":")[0] if scheme == b"digest" else id))
+        users += [(b"super", b"")] * self._is_super
+        return len(users).to_bytes(4) + b"".join(sized(*user) for user in users)
+
+    def answer(self, is_sasl: bool, request: bytes) -> Answer:
+        """To a sasl or an auth request. Raises ValueError if it is cut short."""
+        try:
+            if is_sasl:
+                return Answer(0, self._negotiate(request))
+            self._authenticate(request)
+            return Answer(0, b"")
+        except AuthenticationFailed as failure:
+            outcome = self._outcome_of_failed_sasl() if is_sasl else _AUTH_FAILED
+            return Answer(outcome, _NULL_TOKEN, str(failure))
+
+    def _outcome_of_failed_sasl(self) -> int:
+        config = self._config
+        if "sasl" in config.required_schemes:
+            return _AUTHENTICATION_REQUIRED
+        # ZooKeeper answers with no error and a null token, on which its Java client reports
+        # AuthFailed and may go on. That answer is given only once, as kazoo would ask for ever.
+        tolerated = (
+            config.allow_sasl_failures or not config.sasl_users
+        ) and not self._has_failed_sasl
+        self._has_failed_sasl = True
+        return 0 if tolerated else _AUTH_FAILED
+
+    def _authenticate(self, request: bytes) -> None:
         fields = Cursor(request)
         _, scheme, password = fields.int32(), fields.buffer() or b"", fields.buffer()
         if scheme == b"digest" and password is not None:
@@ -58,7 +98,7 @@ class Identity:
             # Those two come with the connection, so asking for them only confirms them.
             raise AuthenticationFailed(f"it cannot authenticate by the scheme {scheme[:40]!r}")
 
-    def negotiate(self, request: bytes) -> bytes:
+    def _negotiate(self, request: bytes) -> bytes:
         """One step of SASL. Gives the reply's body."""
         token = Cursor(request).buffer() or b""
         if not self._config.sasl_users:
@@ -70,14 +110,6 @@ class Identity:
             if self._sasl.user.decode(errors="replace") in self._config.sasl_super_users:
                 self._is_super = True
         return sized(answer)
-
-    def describe(self) -> bytes:
-        """The body of a whoAmI reply."""
-        users = [(b"ip", self._host.encode())]
-        for scheme, id in self._proven:
-            users.append((scheme, id.partition(b":")[0] if scheme == b"digest" else id))
-        users += [(b"super", b"")] * self._is_super
-        return len(users).to_bytes(4) + b"".join(sized(*user) for user in users)
 
     def _schemes(self) -> set[str]:
         return {"ip", *(scheme.decode() for scheme, _ in self._proven)}

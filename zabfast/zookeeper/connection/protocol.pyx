@@ -30,12 +30,14 @@ from zabfast.zookeeper.sessions.state cimport ADMITTED, AHEAD, EXPIRED, OVERTAKE
 from zabfast.zookeeper.wire cimport codes
 from zabfast.zookeeper.wire.jute cimport (
     Buffer, Reader, Span, contents, copied, extend, put_bytes, put_int, put_raw, put_span, read_int,
-    reader, rest, span, store_int, store_long, take,
+    reader, span, store_int, store_long, take,
+)
+from zabfast.zookeeper.wire.requests cimport (
+    Request, authenticates, is_plain_read, is_write, parse_request,
 )
 
 cdef enum:
     INBOX_BYTES = 1024 * 1024
-    SHORT_ANSWER = 8192
     # Reads between writes are answered whether or not the client reads, so only a few small ones
     # may wait. If other clients make their replies large meanwhile, the connection closes.
     MAX_WAITING_READS = 32
@@ -49,15 +51,7 @@ cdef enum Phase:
     RECONFIGURING
     LEAVING  # its closeSession is on the way
 
-cdef struct Request:
-    Py_ssize_t end  # its offset in the inbox
-    int32_t xid
-    int32_t opcode
-    Span body
-    Span opcode_and_body
-
 cdef double TURN_SECONDS = 0.005
-cdef bytes NULL_TOKEN = b"\xff\xff\xff\xff"
 cdef object tickets = count(1)
 
 
@@ -87,7 +81,6 @@ cdef class Connection(Client):
     cdef bytes entry_prefix
     cdef bint read_only
     cdef bint is_authenticated
-    cdef bint has_failed_sasl
     cdef object report
 
     cdef Buffer inbox
@@ -227,9 +220,8 @@ cdef class Connection(Client):
         if verdict == OVERTAKEN and not self.channel.closing:
             return self._connect()  # its client is still waiting here, so it has not gone elsewhere
         if verdict == AHEAD:
-            zxids = f"zxid {self.handshake.seen:#x}, and this ensemble is at {claim:#x}"
-            self._complain("handshake", f"it has seen {zxids}. It comes from another ensemble")
-        if verdict == EXPIRED:
+            self._complain("handshake", self.handshake.why_ahead(self.state.zxid))
+        elif verdict == EXPIRED:
             why = f"session {session_text(session)} has expired, or its password is wrong"
             self._complain("handshake", why)
             put_bytes(self.channel.out, self.handshake.answer(0, False))
@@ -255,11 +247,11 @@ cdef class Connection(Client):
         """Accept what the inbox holds and send what is ready, as far as the limits allow."""
         if self.phase == GREETING and not self.channel.closing:
             self._greet()
-        cdef bint cut_short = (
-            self._report_for_a_turn() if self.phase == REPORTING else self._accept_for_a_turn()
-        )
-        # kazoo reads the answer to a word with one recv, so a short one must leave in one write.
-        if not (self.phase == REPORTING and cut_short and self.channel.out.size < SHORT_ANSWER):
+        cdef bint cut_short
+        if self.phase == REPORTING:
+            cut_short = self.channel.send_pieces(self.report, now() + TURN_SECONDS)
+        else:
+            cut_short = self._accept_for_a_turn()
             self.channel.flush()
         if cut_short and not self.channel.is_congested():
             self._resume_soon()
@@ -286,38 +278,14 @@ cdef class Connection(Client):
                 return True
         return False
 
-    cdef bint _report_for_a_turn(self) except -1:
-        """The same for a four-letter word."""
-        cdef double until = now() + TURN_SECONDS
-        if self.channel.closing:
-            return False
-        for piece in self.report:
-            put_bytes(self.channel.out, piece.encode())
-            if self.channel.is_congested() or now() > until:
-                self.channel.be_patient()
-                return True
-        return self.channel.finish()
-
     cdef int _resume_soon(self) except -1:
         if not self.resuming:
             self.resuming = True
             asyncio.get_running_loop().call_soon(self._resume)
         return 0
 
-    cdef int _parse(self, Py_ssize_t offset, Request* request) noexcept:
-        """1 if a whole request is at `offset`, 0 if not yet, and -1 if none can be."""
-        cdef Reader source = reader(contents(self.inbox))
-        take(&source, offset)
-        cdef int32_t size = read_int(&source)
-        request.end = offset + 4 + size
-        if not source.failed and not 8 <= size <= self.max_frame:
-            return -1
-        cdef Reader frame = reader(take(&source, size))
-        request.xid = read_int(&frame)
-        request.opcode_and_body = rest(&frame)
-        request.opcode = read_int(&frame)
-        request.body = rest(&frame)
-        return not source.failed
+    cdef inline int _parse(self, Py_ssize_t offset, Request* request) noexcept:
+        return parse_request(contents(self.inbox), offset, self.max_frame, request)
 
     cdef bint _accept(self) except -1:
         """Give the next request its place, if it can have one yet."""
@@ -391,33 +359,16 @@ cdef class Connection(Client):
         return 0
 
     cdef int _authenticate(self, Request* request) except -1:
-        cdef bytes reply = b""
         try:
-            if request.opcode == codes.AUTH:
-                self.identity.authenticate(copied(request.body))
-            else:
-                reply = self.identity.negotiate(copied(request.body))
+            answer = self.identity.answer(request.opcode == codes.SASL, copied(request.body))
         except ValueError:
             return self._refuse("malformed", "its request to authenticate is cut short")
-        except AuthenticationFailed as why:
-            self._complain("auth", why)
-            return self._fail_authentication(request)
+        if answer.failure:
+            self._complain("auth", answer.failure)
         self.refresh_credentials()
-        return self._reply(request, codes.OK, span(reply))
-
-    cdef int _fail_authentication(self, Request* request) except -1:
-        cdef int outcome = codes.AUTH_FAILED
-        config = self.service.config
-        if request.opcode == codes.SASL:
-            if "sasl" in config.required_schemes:
-                outcome = codes.AUTHENTICATION_REQUIRED
-            elif (config.allow_sasl_failures or not config.sasl_users) and not self.has_failed_sasl:
-                # ZooKeeper's answer, on which its Java client reports AuthFailed and may go on.
-                # It is given only once, since kazoo would ask again for ever.
-                self.has_failed_sasl = True
-                return self._reply(request, codes.OK, span(NULL_TOKEN))
-        self._reply(request, outcome, span(NULL_TOKEN))
-        return self.channel.finish()
+        cdef bytes body = answer.body
+        self._reply(request, answer.outcome, span(body))
+        return self.channel.finish() if answer.outcome != codes.OK else 0
 
     def _reconfigured(self, change):
         cdef Request request
@@ -510,21 +461,3 @@ cdef class Connection(Client):
         self._serve()
         self.awaits_flush = False
         return 0
-
-
-cdef inline bint is_write(int32_t opcode) noexcept:
-    return opcode in (
-        codes.SET_DATA, codes.CREATE, codes.CREATE2, codes.CREATE_CONTAINER, codes.CREATE_TTL,
-        codes.DELETE, codes.SET_ACL, codes.MULTI, codes.SYNC, codes.CLOSE_SESSION,
-    )
-
-
-cdef inline bint is_plain_read(int32_t opcode) noexcept:
-    return opcode in (
-        codes.GET_DATA, codes.EXISTS, codes.GET_CHILDREN, codes.GET_CHILDREN2, codes.GET_ACL,
-        codes.PING,
-    )
-
-
-cdef inline bint authenticates(int32_t opcode) noexcept:
-    return opcode in (codes.AUTH, codes.SASL)

@@ -46,7 +46,6 @@ cdef enum Outcome:
     NODE_EXISTS = -110
     NOT_EMPTY = -111
     INVALID_ACL = -114
-    AUTH_FAILED = -115
     NOT_READ_ONLY = -119
     NO_WATCHER = -121
     AUTHENTICATION_REQUIRED = -124
