@@ -105,3 +105,18 @@ async def test_a_segment_of_another_node_is_not_taken_for_ones_own(c):
     c.rotten.add(2)
     await c.start(2)
     assert c.reached["damage"] == 1
+
+
+@pytest.mark.parametrize("first", range(12))
+@scenario(voters=1, seeds=1)
+async def test_kills_in_two_starts_running_leave_the_state_readable(c, first):
+    for second in range(12):
+        for step in (first, second):
+            c.kill(1)
+            c.disk(1).set_trap(step, lambda: c.kill(1))
+            with suppress(ConfigError, Stopped):
+                await c.start(1)
+            c.disk(1).set_trap(0, None)
+        c.kill(1)
+        await c.start(1)
+        await c[1].sync()

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 from support.checked import Digest
-from support.schedules import crash, grow, scenario, start, stays_leaderless
+from support.schedules import crash, cut, grow, scenario, start, stays_leaderless
 
 from zabfast import NotCommitted, Role, Stopped
 
@@ -133,7 +133,7 @@ async def test_a_dead_voter_is_replaced_and_the_newcomer_counts(c):
     assert await stays_leaderless(c)
 
 
-@pytest.mark.parametrize("order", permutations((1, 2, 3)))
+@pytest.mark.parametrize("order", list(permutations((1, 2, 3))))
 @scenario(voters=1, seeds=1)
 async def test_one_voter_grows_to_three_by_its_list_in_any_order(c, order):
     crash(c, 1)
@@ -200,3 +200,22 @@ async def test_a_version_is_activated_once_every_member_can_run_it(c):
     with pytest.raises(Stopped, match="runs version 2 of Digest, and this code has version 0"):
         await c.start(4)
     c.patches.enter_context(patch.object(Digest, "machine_version", 2))
+
+
+@scenario
+async def test_a_newcomer_whose_seat_was_lost_with_the_leader_is_seated_by_the_next(c):
+    c.lists = {id: [1, 2, 3, 4] for id in (1, 2, 3, 4)}
+    for id in (1, 2, 3):
+        crash(c, id)
+        await c.start(id)
+    await c[1].transfer_leadership(1)
+    await c.settle()
+    cut(c, 1, 2, 3)
+    await c.start(4)
+    await c.until(lambda: 4 in c[1].status().vacant)
+    await asyncio.sleep(0.1)
+    crash(c, 1)
+    c.heal()
+    await c.write(2)
+    await c.start(1)
+    await c.until(lambda: c[4].status().votes)

@@ -2,16 +2,19 @@
 
 import asyncio
 import errno
+import math
 
 import pytest
 from support.schedules import (
     Puppet,
+    attempt,
     crash,
     dropping,
     log_alone,
     record_messages,
     scenario,
     stays_leaderless,
+    undisturbed,
 )
 
 from zabfast import Stopped
@@ -302,3 +305,26 @@ async def test_votes_that_cross_on_the_wire_do_not_keep_an_election_going(c):
             await c.start(id)
         await c[1].sync()
         assert sum(c[id].stats().elections for id in (1, 2, 3)) < 20
+
+
+@scenario
+async def test_a_leader_whose_disk_stalls_in_a_hand_over_does_not_name_a_successor_for_ever(c):
+    c.disk(1).stalled_until = math.inf
+    c.pause(2, 0.7)
+    c.write(1)
+    await asyncio.sleep(0.01)
+    await attempt(c[1].transfer_leadership(2, timeout=2))
+    assert await attempt(c.write(3, timeout=30))
+    c.disk(1).stalled_until = 0
+
+
+@scenario(voters=5)
+async def test_a_voter_that_is_first_heard_after_the_timeout_unseats_nobody(c):
+    crash(c, 1)
+    c.partition([4], [5])
+    await c.start(1)
+    await c[1].transfer_leadership(1)
+    await asyncio.sleep(3)
+    with undisturbed(c, 1, 2, 3):
+        c.partition([5])
+        await asyncio.sleep(3)

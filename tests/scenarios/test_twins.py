@@ -8,6 +8,7 @@ from support.schedules import attempt, crash, scenario, undisturbed
 
 from zabfast import OutcomeUnknown, Stopped
 from zabfast._admin import seed
+from zabfast._identity import Fault
 
 
 @pytest.mark.parametrize("id", [1, 3])
@@ -140,3 +141,19 @@ async def test_a_node_of_another_cluster_neither_joins_nor_disturbs(c):
             await asyncio.sleep(0.3)
     assert "2: it belongs to another cluster" in foreigner.status().problem
     c.kill(host)
+
+
+@scenario
+async def test_an_old_copy_that_holds_the_link_does_not_cost_the_original_its_vote(c):
+    old = c.copy_disk(3)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 1, 3)
+    await c.start_twin(3, old)
+    await c.until(lambda: c.reached["old copy"])
+    await asyncio.sleep(1)
+    await c.start(3)
+    await asyncio.sleep(3)
+    assert c.identity(3).fault is not Fault.OUTDATED
+    c.kill(twin_of(3))
+    await c.write(2, timeout=10)

@@ -104,7 +104,8 @@ class Admission:
         holder, membership = self._context.heard.get(id), self._log.tail.membership
         if holder is None or holder.established:  # then our membership may be the outdated one
             return False
-        return holder.directory != membership.pins.get(id) == newcomer.directory
+        pin = membership.pins.get(id)
+        return newcomer.directory == pin and (holder.directory != pin or holder.fault is not None)
 
     def is_clone(self, id: int, newcomer: Introduction) -> bool:
         """Asked once the holder of that id's link has proved to be alive.
@@ -113,7 +114,7 @@ class Admission:
         the later one is running on a copy.
         """
         holder = self._context.heard.get(id)
-        if holder is None or holder.directory != newcomer.directory:
+        if holder is None or holder.fault or holder.directory != newcomer.directory:
             return False
         return holder.durable.start.count <= newcomer.start.count
 

@@ -75,6 +75,7 @@ class Context:
             self._founder(),
             FORMAT,
             self.settings.version,
+            self.id in self.settings.listed.voters,
         )
 
     def _founder(self) -> Founder:

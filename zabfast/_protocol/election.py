@@ -48,8 +48,10 @@ class Election(RoleState):
 
     def on_tick(self) -> None:
         self._ticks += 1
-        if self._ticks >= _SUCCESSOR_TICKS:
+        if self._ticks == _SUCCESSOR_TICKS:
             self._successor = None
+            if self._phase is Phase.DRAINING:  # perhaps for good, if the disk has stalled
+                self._context.claim(Claim(Role.LOOKING))
         self._decide()
 
     def _enter(self, phase: Phase) -> None:

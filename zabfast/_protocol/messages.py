@@ -59,6 +59,7 @@ class Notification(Message, tag=20, frozen=True):
     founder: Founder
     format: Natural  # the newest that it can run
     version: Natural  # likewise, of the state machine
+    wants_seat: bool  # its own config lists it as a voter
 
     @property
     def history(self) -> tuple[int, int]:

@@ -102,9 +102,9 @@ class Reconfigurer:
 
     def _is_newly_listed(self, current: Membership, id: int, news: Notification) -> bool:
         """Our config and its own both call it a voter, and the cluster has never known it."""
-        listed = id in self._context.settings.listed.voters and id in news.membership.voters
+        listed = id in self._context.settings.listed.voters and news.wants_seat
         known = id in current.members or id in current.retired
-        return listed and not known and not news.cluster
+        return listed and not known
 
     # Changes on request
 

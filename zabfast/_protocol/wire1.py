@@ -74,4 +74,5 @@ def upgrade(old: Notification) -> m.Notification:
         founder=m.Founder.UNWILLING,
         format=1,
         version=0,
+        wants_seat=False,
     )

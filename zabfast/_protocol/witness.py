@@ -39,8 +39,11 @@ class Witness:
     def accusation(self, sighting: Sighting | None) -> str | None:
         """What a peer remembers of this directory, if the directory shows less."""
         identity = self._log.identity
-        if sighting is None or sighting.directory != identity.directory:
+        if sighting is None:
             return None
+        if sighting.directory != identity.directory:
+            # A copy from before an upgrade draws another id, and would still count as pinned.
+            return "it under another directory id" if identity.format_1_voter else None
         if sighting.accepted_epoch > identity.accepted_epoch:
             return f"its promise for epoch {sighting.accepted_epoch}"
         if sighting.applied > self._log.tail.zxid:
@@ -64,7 +67,7 @@ class Witness:
     def on_tick(self) -> None:
         self._ticks += 1
         if self._ticks > TICKS_PER_TIMEOUT:
-            self.cleared = True
+            self.await_clearance(())
         # A save holds up the log, so mere progress, which never ends, is saved only now and then.
         saved = self._log.identity.sightings
         if self._ticks % _TICKS_BETWEEN_SAVES == 0 or _outline(saved) != _outline(self.sightings):

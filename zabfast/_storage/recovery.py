@@ -74,7 +74,7 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
     contents.state = _started(contents.state, node, random)
     # Make durable what was read, which a failed sync may have left only in the cache. Only then
     # may the files that it does not name go. In place, where possible, as the disk may be full.
-    (state.update_state if intact else state.create_state)(directory, contents.state)
+    (state.mend_state if intact else state.create_state)(directory, contents.state)
     _sweep(directory, contents)
     return contents
 

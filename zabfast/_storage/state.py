@@ -86,7 +86,23 @@ def create_state(directory: Directory, state: State) -> None:
 
 
 def update_state(directory: Directory, state: State) -> None:
+    """Both copies must be sound, so that one still is if this write is torn."""
+    _write_copies(directory, state, (0, _COPY_BYTES))
+
+
+def mend_state(directory: Directory, state: State) -> None:
+    """As `update_state`, when a crash may have torn either copy. The sound one is written last."""
     with closing(directory.open(NAME)) as file:
-        for offset in (0, _COPY_BYTES):
+        try:
+            _read_copy(file, 0)
+            order = _COPY_BYTES, 0
+        except DataDamaged:
+            order = 0, _COPY_BYTES
+    _write_copies(directory, state, order)
+
+
+def _write_copies(directory: Directory, state: State, offsets: tuple[int, int]) -> None:
+    with closing(directory.open(NAME)) as file:
+        for offset in offsets:
             write_header(file, offset, state)
             file.sync()
