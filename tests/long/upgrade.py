@@ -1,6 +1,6 @@
 """Processes of the previous release are replaced by this one's, one at a time and under load.
 
-The first run builds that release, which takes a few minutes.
+The first run builds that release, which takes a minute or two.
 
     pytest tests/long/upgrade.py
 """
@@ -8,6 +8,7 @@ The first run builds that release, which takes a few minutes.
 import asyncio
 import contextlib
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -29,7 +30,10 @@ pytestmark = pytest.mark.timeout(func_only=True)  # and so not the build
 
 @pytest.fixture(scope="session")
 def old(pytestconfig):
-    return previous_python(pytestconfig.cache)
+    python = previous_python(pytestconfig.cache)
+    check = "import zabfast; assert not hasattr(zabfast.Status, 'votes'), zabfast.__file__"
+    subprocess.check_call([python, "-P", "-c", check])  # PYTHONPATH could put this release first
+    return python
 
 
 def versioned():
@@ -116,7 +120,8 @@ async def test_a_cluster_upgrades_under_load_with_no_failed_call(tmp_path, old, 
 
 
 @pytest.mark.parametrize("held", ["calls", "answers"])
-async def test_calls_in_flight_across_the_activation_apply_once(tmp_path, old, held):
+@pytest.mark.parametrize("by_snapshot", [False, True])
+async def test_calls_in_flight_across_the_activation_apply_once(tmp_path, old, held, by_snapshot):
     """Held calls reach the leader after the entry. With held answers, they are logged before it."""
     async with old_cluster(tmp_path, old, observers=1, proxied=True, timeout=30) as cluster:
         await upgrade(cluster, 1, 2, 3)
@@ -133,8 +138,14 @@ async def test_calls_in_flight_across_the_activation_apply_once(tmp_path, old, h
 
         await until(activated, "the activation entry")
         assert (await cluster[2].status()).backlog and cluster.acknowledged(0) == stuck_at
+        restored = (await cluster[2].stats()).snapshots_restored
+        if by_snapshot:
+            cluster.network.split({1}, {2})
+            cluster.network.reset(2)
+            await snapshots(cluster[1], 8)
         cluster.network.heal()
         await cluster.progress()
+        assert (await cluster[2].stats()).snapshots_restored >= restored + by_snapshot
         await cluster.verify()
 
 
