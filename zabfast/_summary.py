@@ -96,7 +96,6 @@ class LogSummary(msgspec.Struct):
         membership = decode_entry(frame, Membership)
         for id in membership.retired:
             self._close_sessions_of(id)
-            self.format_1_runs.pop(id, None)
         if frame.last > self.membership.inherited:
             self.membership, self.membership_zxid = membership, frame.last
         else:  # an earlier cluster's members mean nothing here, but its machine is ours

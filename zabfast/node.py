@@ -197,12 +197,12 @@ class Node(Generic[M]):
             reign = replica.reign()
             if reign is None:
                 await replica.next_change()
-            elif replica.applied < reign.inherited:
+            elif replica.applied < reign.initial_zxid:
                 await replica.next_progress()
             else:
                 task = asyncio.ensure_future(work(reign.epoch))
                 try:
-                    while replica.reign() == reign and not task.done():
+                    while replica.reign() is reign and not task.done():
                         await _either(task, replica.next_change())
                 finally:
                     interrupted = task.cancel()

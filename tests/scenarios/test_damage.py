@@ -120,3 +120,19 @@ async def test_kills_in_two_starts_running_leave_the_state_readable(c, first):
         c.kill(1)
         await c.start(1)
         await c[1].sync()
+
+
+@scenario(voters=1, seeds=12)
+async def test_a_kill_and_then_a_power_cut_in_the_next_start_leave_the_state_readable(c):
+    """The first start leaves copy 0 unsynced, so one sync of the second covers both copies."""
+    for first in range(3, 8):
+        for second in range(3, 8):
+            for step, fault in ((first, c.kill), (second, c.cut_power)):
+                c.kill(1)
+                c.disk(1).set_trap(step, lambda fault=fault: fault(1))
+                with suppress(ConfigError, Stopped):
+                    await c.start(1)
+                c.disk(1).set_trap(0, None)
+            c.kill(1)
+            await c.start(1)
+            await c[1].sync()

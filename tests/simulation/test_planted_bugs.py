@@ -20,6 +20,7 @@ from zabfast._protocol.leader import Leader
 from zabfast._protocol.learner_handler import LearnerHandler
 from zabfast._protocol.messages import Notification
 from zabfast._protocol.reconfig import Reconfigurer
+from zabfast._protocol.reign import Reign
 from zabfast._protocol.witness import Witness
 from zabfast._storage import recovery
 from zabfast._storage.reader import Reader
@@ -77,16 +78,16 @@ BUGS = {
         (
             electorate,
             "is_pinned",
-            "membership.pins.get(id) == node.directory",
+            "membership.pins.get(id) == node.directory != NO_DIRECTORY",
             "id in membership.pins",
         )
     ],
     "votes ranked by zxid alone": [
-        (Notification, "history", "self.current_epoch, self.logged", "0, self.logged"),
+        (Notification, "rank", "self.current_epoch, self.logged", "0, self.logged"),
         (Leader, "_on_handshake", "(message.current_epoch, message.logged) > mine", "False"),
     ],
     "an epoch that is used again": [
-        (Leader, "_choose_epoch", "1 + max(", "max(1,"),
+        (Leader, "_choose_epoch", "max(promises) + 1", "max(1, *promises)"),
         (Leader, "_advance", " and e.promise.fresh", ""),
     ],
     "recovery that trusts the page cache": [(Segment, "scan", "file.sync()", "pass")],
@@ -95,7 +96,7 @@ BUGS = {
     ],
     "a snapshot that is not synced": [(SnapshotWriter, "_finish", "self._file.sync()", "pass")],
     "a blank majority that founds": [
-        (electorate, "choose_founders", "each.founder is Founder.WITH_MAJORITY", "True")
+        (electorate, "choose_founders", "each.founder is Willingness.WITH_MAJORITY", "True")
     ],
     "a damaged directory that keeps its id": [
         (recovery, "_replace", "fault=Fault.DAMAGED", "directory=known.identity.directory")
@@ -111,7 +112,7 @@ BUGS = {
     ],
     "a link to another cluster": [(Admission, "is_foreign", "bool(ours)", "False")],
     "a leader that cannot commit and stays": [
-        (Leader, "_watch_progress", "self._quiet_ticks >= _STALL_TICKS", "False")
+        (Reign, "on_tick", "self._stalled_ticks >= _STALL_TICKS", "False")
     ],
     "a lost directory that is never dropped": [
         (Reconfigurer, "_upkeep", "yield seats.drop(current, id)", "pass")

@@ -86,6 +86,7 @@ class CheckedCluster(Cluster):
         self._leaders = {}
         self._memberships = []  # the latest committed, then each proposed since
         self._former_disks = []
+        self._versions = Counter()  # the newest that each id has started with
         self._loop.set_exception_handler(self._on_loop_error)
 
     def run(self, scenario, **options):
@@ -215,6 +216,11 @@ class CheckedCluster(Cluster):
         inode.durable[offset] ^= 1 << bit
         inode.evict()
 
+    async def start(self, host):
+        node, id = await super().start(host), host % _TWINS
+        self._versions[id] = max(self._versions[id], getattr(node.machine, "machine_version", 0))
+        return node
+
     async def start_twin(self, id, disk=None):
         """A second process with this id, on another host. It dials, and nobody dials it."""
         self.twinned.add(id)
@@ -300,6 +306,16 @@ class CheckedCluster(Cluster):
             event == "membership change" and self._leaders[max(self._leaders)] is self.role(host)
         ):
             self._memberships.append(subject)
+        if (
+            event == "membership change"
+            and subject.version > self.store(host).tail.membership.version
+        ):
+            unable = [
+                id
+                for id in {*subject.voters, *subject.observers}
+                if self._versions[id] < subject.version
+            ]
+            self.require(not unable, f"nodes {unable} have never run version {subject.version}")
         elif event == "damage":
             self.require(host in self.rotten, f"node {host} finds damage where there is none")
         super()._on_trace(host, event, subject)
@@ -380,6 +396,8 @@ class CheckedCluster(Cluster):
         while cause and cause.__cause__:
             cause = cause.__cause__
         damaged = isinstance(cause, zabfast.DataDamaged) and host in self.rotten
+        if "and this code has version" in str(error):
+            return  # it was away when the others turned a version on
         if isinstance(cause, OSError) and cause.errno in (errno.EIO, errno.ENOSPC):
             self.reached["halt on disk error"] += 1
         elif not damaged and not (cause is None and (host > _TWINS or host in self.ignored)):

@@ -91,7 +91,10 @@ class Backlog:
         self._send()
 
     def use_session(self, session: int | None) -> None:
-        """Say which session is open now. Each frame of the old one that was logged is released."""
+        """Say which session is open now. Frames that the old one logged must be released already.
+
+        With none, one is asked for again: a twin may have closed ours before we saw it open.
+        """
         if session == self.session and session:
             return
         self.session, self._sequence = session, 0

@@ -31,6 +31,7 @@ from zabfast._protocol.context import Context, Settings
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action, Changed, OpenSession, Passed, Request
 from zabfast._protocol.peer import Peer
+from zabfast._protocol.reign import Reign
 from zabfast._protocol.role import RoleState
 from zabfast._storage.files import Directory
 from zabfast._storage.recovery import recover
@@ -42,12 +43,6 @@ from zabfast.machine import StateMachine
 from zabfast.status import Stats, Status
 
 log = logging.getLogger("zabfast")
-
-
-class Reign(NamedTuple):
-    epoch: int
-    inherited: int
-    """The end of all earlier epochs."""
 
 
 class Extent(NamedTuple):
@@ -153,9 +148,8 @@ class Replica:
             voters = self._store.tail.membership.voters
             if len(voters.keys() & self._context.heard.keys()) < majority(len(voters)):
                 return  # they will have no quorum whoever leads
-            role = self._peer.role
-            if isinstance(role, Leader) and (heir := role.best_successor()) is not None:
-                self._events.handle(role.hand_over, heir)
+            if (reign := self.reign()) and (heir := reign.best_successor()) is not None:
+                self._events.handle(reign.hand_over, heir)
             await self.next_change()
 
     async def flush(self) -> None:
@@ -234,9 +228,7 @@ class Replica:
 
     def reign(self) -> Reign | None:
         role = self._peer.role
-        if isinstance(role, Leader) and role.broadcast and not self.stopped:
-            return Reign(role.epoch, role.broadcast.inherited)
-        return None
+        return role.reign if isinstance(role, Leader) and not self.stopped else None
 
     def proposed(self, frame: Frame) -> bool:
         """Whether this run of this node made the frame."""
@@ -372,5 +364,5 @@ class Replica:
             for calls in (self._backlog, self._barriers, self._changes):
                 calls.connect(self._submit if role.serving else None)
         self._session.follow(self._store.applied)
-        self._peer.on_applied_membership()
+        self._peer.review_place()
         self._change.notify()

@@ -130,7 +130,7 @@ class Report:
         if membership.is_founded:
             return self._why_no_vote(id, news, "its")
         if news.fault is Fault.DAMAGED:
-            return "its data was damaged, and it needs a leader to recover from"
+            return "its data was damaged: if this cluster is new, move its directory aside"
         if news.format == 1 and not news.cluster:
             return "it runs an older release, and cannot found a cluster with this one"
         if not news.cluster and news.membership.voters.keys() != membership.voters.keys():

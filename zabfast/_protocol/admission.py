@@ -42,10 +42,10 @@ class Admission:
         if identity.fault in _FINAL:
             raise Stopped(_FINAL[identity.fault])
         voters = self._log.tail.membership.voters.keys()
-        # A blank node that lists only itself may be a wiped member with an outdated config. It
-        # waits for itself, which takes the whole timeout, and so its cluster has time to dial it.
-        wary = exposed and not identity.cluster and len(voters) == 1
-        context.witness.await_clearance(voters if wary else voters - {context.id})
+        # A blank node that lists only itself may be a wiped member with an outdated config.
+        # If it waits out the timeout, its cluster has time to dial it.
+        if not exposed or identity.cluster or len(voters) > 1:
+            context.witness.await_clearance(voters - {context.id})
 
     def excuse(self, id: int) -> None:
         self._watch_clearance(lambda: self._context.witness.excuse(id))
@@ -102,7 +102,8 @@ class Admission:
     def prefers(self, id: int, newcomer: Introduction) -> bool:
         """Whether this process should have the link that a live one with the same id holds."""
         holder, membership = self._context.heard.get(id), self._log.tail.membership
-        if holder is None or holder.established:  # then our membership may be the outdated one
+        # If the holder leads, and our membership does not pin it, then ours is the outdated one.
+        if holder is None or holder.established:
             return False
         pin = membership.pins.get(id)
         return newcomer.directory == pin and (holder.directory != pin or holder.fault is not None)
@@ -168,7 +169,7 @@ class Admission:
         if context.id in applied.retired and context.id in leaders.retired:
             self._halt(Fault.REMOVED, _FINAL[Fault.REMOVED])
         elif identity.fault is Fault.OUTDATED or identity.directory in applied.dropped:
-            # The id is kept until its drop has committed, so a false charge destroys nothing.
+            # Its directory id is kept until the drop commits, so a false charge costs nothing.
             me = context.notification()
             if not any(electorate.is_pinned(each, context.id, me) for each in (applied, tail)):
                 context.driver.trace("renewal")

@@ -29,8 +29,7 @@ class Broadcast:
         self._id, self._driver = context.id, context.driver
         self._log, self._history = context.log, context.history
         self._learners, self._on_exhausted = learners, on_exhausted
-        self.epoch = epoch
-        self.inherited = self._durable = self._log.tail.zxid  # the end of the initial history
+        self._epoch, self._durable = epoch, self._log.tail.zxid
         self.closed = False  # to proposals, which their origins will send to the next leader
         self._acks = self._probes = Quorum([context.id])  # until the first `recount`
         self._probe = 0
@@ -55,8 +54,8 @@ class Broadcast:
         self._commit(self._acks.mark(self._id, self._durable))
 
     def forget(self, id: int) -> None:
-        """That learner has gone."""
         self._barriers = deque(each for each in self._barriers if each[1] != id)
+        self.recount()
 
     def when_committed(self, then: Callback) -> None:
         """Call back once the log is committed as far as it reaches now."""
@@ -86,14 +85,14 @@ class Broadcast:
         if self.closed:
             return
         tail = self._log.tail
-        first = next_zxid(tail.zxid, self.epoch, frame.count)
+        first = next_zxid(tail.zxid, self._epoch, frame.count)
         if not first:
             self._on_exhausted()
             return
         time = max(tail.time, self._driver.wall_microseconds())
         frame = frame.stamp(first, tail.zxid, self._history.committed, time)
-        for learner in self._learners.values():
-            if offer and learner.is_voter:
+        for learner in self._learners.values() if offer else ():
+            if learner.is_voter:
                 learner.offer(frame)
         self._history.append(frame)
 

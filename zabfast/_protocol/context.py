@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zabfast._identity import Sighting
 from zabfast._membership import FORMAT, Membership
 from zabfast._protocol.history import History
-from zabfast._protocol.messages import Founder, Notification, Role
+from zabfast._protocol.messages import Notification, Role, Willingness
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Driver, Links, Log, Store
 from zabfast._protocol.witness import Witness
 
@@ -78,14 +78,14 @@ class Context:
             self.id in self.settings.listed.voters,
         )
 
-    def _founder(self) -> Founder:
+    def _founder(self) -> Willingness:
         identity, listed = self.log.identity, self.log.tail.membership
         renewing = identity.directory != self.log.durable_identity.directory
         if listed.is_founded or identity.fault or renewing or self.id not in listed.voters:
-            return Founder.UNWILLING
+            return Willingness.UNWILLING
         if identity.cluster:
-            return Founder.WITH_MAJORITY if identity.founders else Founder.UNWILLING
+            return Willingness.WITH_MAJORITY if identity.founders else Willingness.UNWILLING
         # A cluster within reach may be the one whose member this node was, before a wipe.
         if any(each.cluster and each.membership.is_founded for each in self.heard.values()):
-            return Founder.UNWILLING
-        return Founder.WITH_MAJORITY if self.log.initialized else Founder.WITH_ALL
+            return Willingness.UNWILLING
+        return Willingness.WITH_MAJORITY if self.log.initialized else Willingness.WITH_ALL

@@ -71,13 +71,13 @@ class Election(RoleState):
 
         looking = {id: each for id, each in heard.items() if each.drained}
         rivals = [
-            (each.history, id)
+            (each.rank, id)
             for id, each in looking.items()
-            if each.vote == id and each.history >= me.history
+            if each.vote == id and each.rank >= me.rank
         ]
-        no_better = {id: each for id, each in looking.items() if each.history <= me.history}
+        no_better = {id: each for id, each in looking.items() if each.rank <= me.rank}
         if self._may_stand(me) and electorate.elects(me, no_better | {context.id: me}):
-            rivals.append((me.history, context.id))
+            rivals.append((me.rank, context.id))
         successor = self._named_successor()
         rivals = [rival for rival in rivals if successor in (None, rival[1])]
         vote = max(rivals)[1] if rivals else None
@@ -118,9 +118,9 @@ class Election(RoleState):
         # Judged by its membership, since ours may lack the entry that admitted us.
         id, membership = self._context.id, other.membership
         if other.established:
-            # One that was removed follows to learn of it. A blank one waits to be added again.
+            # One that was removed follows to learn of it, unless it is also blank.
             return id in membership.members or (id in membership.retired and me.cluster != 0)
-        if other.history < me.history or id not in membership.voters:
+        if other.rank < me.rank or id not in membership.voters:
             return False
         if not membership.is_founded:
             return electorate.would_found(membership, id, me)
@@ -129,4 +129,4 @@ class Election(RoleState):
 
 
 def _leader_rank(leader: Notification) -> tuple[int, bool, tuple[int, int]]:
-    return leader.epoch, leader.established, leader.history
+    return leader.epoch, leader.established, leader.rank

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from zabfast._membership import NO_DIRECTORY, Membership
 from zabfast._native.broadcast.quorum import majority
-from zabfast._protocol.messages import Founder, Notification
+from zabfast._protocol.messages import Notification, Willingness
 
 Backers = Mapping[int, Notification]
 
@@ -19,7 +19,7 @@ Backers = Mapping[int, Notification]
 def is_pinned(membership: Membership, id: int, node: Notification) -> bool:
     if membership.format == 1:
         return id in membership.voters and node.format_1_voter
-    return membership.pins.get(id) == node.directory
+    return membership.pins.get(id) == node.directory != NO_DIRECTORY
 
 
 def counts(membership: Membership, id: int, node: Notification) -> bool:
@@ -33,7 +33,7 @@ def is_majority(membership: Membership, backers: Backers) -> bool:
 
 def may_stand(id: int, me: Notification) -> bool:
     if not me.membership.is_founded:
-        return me.sound and me.founder is not Founder.UNWILLING
+        return me.sound and me.founder is not Willingness.UNWILLING
     return counts(me.membership, id, me) and me.logged >= me.membership.inherited
 
 
@@ -42,8 +42,9 @@ def elects(candidate: Notification, backers: Backers) -> bool:
     membership = candidate.membership
     if not membership.is_founded:
         return bool(choose_founders(candidate, backers))
-    # That the founders were blank may have been stale news. But a directory joins only one cluster,
-    # so if each of them has promised in this one, no other cluster has a history to lose.
+    # The founders were blank when last heard, but may have joined another cluster since. A
+    # directory joins only one, so a promise from every founder shows that no other has a history to
+    # lose. One that was wiped meanwhile may promise from its new directory, which has none either.
     founders = {id for id, pin in membership.pins.items() if pin != NO_DIRECTORY}
     if not candidate.current_epoch and not founders <= backers.keys():
         return False
@@ -58,7 +59,7 @@ def choose_founders(candidate: Notification, backers: Backers) -> Membership | N
     """
     listed = candidate.membership
     willing = {id: each for id, each in backers.items() if would_found(listed, id, each)}
-    vouched = sum(each.founder is Founder.WITH_MAJORITY for each in willing.values())
+    vouched = sum(each.founder is Willingness.WITH_MAJORITY for each in willing.values())
     if len(willing) < len(listed.voters) and vouched < majority(len(listed.voters)):
         return None
     # An absent voter counts as a lost disk. If it left the quorum instead, two groups of founders
@@ -71,5 +72,8 @@ def would_found(listed: Membership, id: int, node: Notification) -> bool:
     """Founders with different lists of voters could form two majorities."""
     same_list = node.membership.voters.keys() == listed.voters.keys()
     return (
-        node.founder is not Founder.UNWILLING and node.sound and same_list and id in listed.voters
+        node.founder is not Willingness.UNWILLING
+        and node.sound
+        and same_list
+        and id in listed.voters
     )

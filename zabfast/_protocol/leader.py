@@ -1,27 +1,21 @@
-"""LEADING: establishing an epoch, taking each learner into it, and giving it up again."""
+"""LEADING: establishing an epoch, and taking each learner into it. `Reign` does the rest."""
 
 import enum
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from zabfast._membership import Membership
-from zabfast._native.wire.frame import MEMBERSHIP, SESSION, Frame
+from zabfast._native.wire.frame import Frame
 from zabfast._protocol import electorate, learner_handler
 from zabfast._protocol import messages as m
-from zabfast._protocol.broadcast import Broadcast
 from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.learner_handler import LearnerHandler
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
-from zabfast._protocol.reconfig import Reconfigurer
+from zabfast._protocol.reign import Reign
 from zabfast._protocol.role import Look, RoleState
-from zabfast._summary import Opening, encode_entry
 from zabfast.errors import ProtocolError
 
 _MAX_PATIENCE = 16 * TICKS_PER_TIMEOUT
-_STALL_TICKS = 2 * TICKS_PER_TIMEOUT
-_HAND_OVER_TICKS = 3
-_LEAST_REIGN_SECONDS = 0.1
 
 LearnerPhase = learner_handler.Phase
 
@@ -29,12 +23,11 @@ LearnerPhase = learner_handler.Phase
 class Phase(enum.IntEnum):
     GATHERING = enum.auto()
     """It waits for FOLLOWERINFO from a quorum, to choose an epoch above all of theirs."""
-    PROMISING = enum.auto()
-    """Its own promise is on its way to the disk."""
+    SAVING_ACCEPTED_EPOCH = enum.auto()
     DISCOVERY = enum.auto()
     """It waits for a quorum of promises."""
-    ACCEPTING = enum.auto()
-    """It synchronises the voters. Its own currentEpoch is on its way to the disk."""
+    SAVING_CURRENT_EPOCH = enum.auto()
+    """Meanwhile it synchronises the voters."""
     SYNCHRONISATION = enum.auto()
     """It waits for ACK-NEWLEADER from a quorum."""
     BROADCAST = enum.auto()
@@ -47,13 +40,10 @@ class Leader(RoleState):
         super().__init__(context)
         self.leader = context.id
         self.epoch = 0
-        self.broadcast: Broadcast | None = None
-        self._reconfigurer: Reconfigurer | None = None
+        self.reign: Reign | None = None
         self._phase = Phase.GATHERING
         self._learners: dict[int, LearnerHandler] = {}
-        self._successor: int | None = None
-        self._settled = False
-        self._quiet_ticks = self._hand_over_ticks = self._progress = 0
+        self._quiet_ticks = 0
 
     def start(self) -> None:
         self._claim()
@@ -67,39 +57,30 @@ class Leader(RoleState):
     # Events
 
     def submit(self, request: m.Request) -> None:
-        assert self.broadcast is not None
-        if isinstance(request, Frame):
-            self.broadcast.propose_once(request)
-        else:
-            self._on_request(self._context.id, request)
+        assert self.reign is not None
+        self.reign.submit(request)
 
     def on_frame(self, sender: int, frame: Frame) -> None:
         learner = self._learners.get(sender)
-        if self.broadcast and learner and learner.synced:
-            self.broadcast.on_frame(learner, frame)
+        if self.reign and learner and learner.synced:
+            self.reign.on_frame(learner, frame)
 
     def on_message(self, sender: int, message: m.Message) -> None:
-        learner, broadcast = self._learners.get(sender), self.broadcast
-        if not (broadcast and learner and learner.synced) or type(message) is m.FollowerInfo:
-            self._on_handshake(sender, message)
-        elif type(message) is m.Ack:
-            broadcast.on_ack(learner, message.zxid)
-            if sender == self._successor:
-                self._step_down_if_level()
-        elif type(message) is m.AckProbe:
-            broadcast.on_ack_probe(learner, message.number)
+        learner = self._learners.get(sender)
+        if self.reign and learner and learner.synced and type(message) is not m.FollowerInfo:
+            self.reign.on_message(learner, message)
         else:
-            self._on_request(sender, message)
+            self._on_handshake(sender, message)
 
     def on_durable(self) -> None:
-        if self.broadcast:
-            self.broadcast.on_durable()
+        if self.reign:
+            self.reign.broadcast.on_durable()
 
     def on_news(self, sender: int) -> None:
         context = self._context
         news = context.heard.get(sender)
         if sender in self._learners and (news is None or news.role is m.Role.LOOKING):
-            self._drop(sender)
+            self._forget(sender)
         members = self._log.tail.membership.members
         if news and sender in members and 0 < self.epoch < news.accepted_epoch:
             # It may never lower its promise, so it can join only a later epoch.
@@ -111,10 +92,8 @@ class Leader(RoleState):
 
     def on_tick(self) -> None:
         self._quiet_ticks += 1
-        if self.broadcast and self._reconfigurer:
-            self._watch_progress(self.broadcast)
-            if not self.next:
-                self._reconfigurer.on_tick()
+        if self.reign:
+            self.reign.on_tick()
         elif self._quiet_ticks > self._context.patience:
             # Disks that are slow, and not stalled, would otherwise fail every candidate alike.
             self._context.patience = min(2 * self._context.patience, _MAX_PATIENCE)
@@ -126,12 +105,12 @@ class Leader(RoleState):
         learner = self._learners.get(sender)
         if isinstance(message, m.FollowerInfo):
             if learner:
-                self._drop(sender)
+                self._forget(sender)
             self._learners[sender] = LearnerHandler(self._context, sender, message)
         elif learner is None:
             return  # left over from an attempt that has ended
         elif isinstance(message, m.AckEpoch) and learner.phase is LearnerPhase.INFORMED:
-            mine = self._log.identity.current_epoch, self._log.tail.zxid
+            mine = self._context.notification().rank
             if self._phase is Phase.DISCOVERY and (message.current_epoch, message.logged) > mine:
                 self._context.driver.trace("outranked in discovery")
                 self.end(Look(f"node {sender} has a better history"))
@@ -141,15 +120,14 @@ class Leader(RoleState):
             learner.on_ack_chunk()
         elif isinstance(message, m.Ack):
             learner.on_ack(message.zxid)
-        elif isinstance(message, m.AckNewLeader) and learner.phase is LearnerPhase.LEVEL:
+        elif isinstance(message, m.AckNewLeader) and learner.phase is LearnerPhase.NEWLEADER_SENT:
             learner.on_ack(message.zxid)
             learner.phase = LearnerPhase.SYNCED
-            if self.broadcast:
+            if self.reign:
                 self._welcome(learner)
         else:
             raise ProtocolError(f"it sent an unexpected {type(message).__name__}")
-        if not self.broadcast:
-            self._quiet_ticks = 0
+        self._quiet_ticks = 0
         self._advance()
 
     def _advance(self) -> None:
@@ -167,15 +145,17 @@ class Leader(RoleState):
             if not self._is_elected_by(e for e in learners if e.promise and e.promise.fresh):
                 return
             self._history.finish_sync(self.epoch)
-            self._enter_when_durable(Phase.ACCEPTING, Phase.SYNCHRONISATION)
-        self._recount()
+            self._enter_when_durable(Phase.SAVING_CURRENT_EPOCH, Phase.SYNCHRONISATION)
+        changed = [each for each in learners if each.review_vote()]
+        if changed and self.reign:
+            self.reign.broadcast.recount()
         for learner in learners:
-            if learner.phase is LearnerPhase.PROMISED and (learner.is_voter or self.broadcast):
+            if learner.phase is LearnerPhase.PROMISED and (learner.is_voter or self.reign):
                 learner.synchronise()
             learner.feed()
 
-        if self._reconfigurer:
-            self._reconfigurer.review()
+        if self.reign:
+            self.reign.reconfigurer.review()
         elif self._phase is Phase.SYNCHRONISATION and self._is_elected_by(
             each for each in learners if each.synced
         ):
@@ -185,14 +165,14 @@ class Leader(RoleState):
         context, listed = self._context, self._log.tail.membership
         if not listed.is_founded:
             self._found()
-        self.epoch = 1 + max(
+        promises = [
             self._log.identity.accepted_epoch,
-            0,
             *(each.info.accepted_epoch for each in self._learners.values()),
             *(each.accepted_epoch for id, each in context.heard.items() if id in listed.members),
-        )
+        ]
+        self.epoch = max(promises) + 1
         self._history.promise(self.epoch)
-        self._enter_when_durable(Phase.PROMISING, Phase.DISCOVERY)
+        self._enter_when_durable(Phase.SAVING_ACCEPTED_EPOCH, Phase.DISCOVERY)
 
     def _found(self) -> None:
         context, identity = self._context, self._log.identity
@@ -228,45 +208,30 @@ class Leader(RoleState):
         """A quorum holds our whole log under our epoch, which commits all of it."""
         context = self._context
         context.driver.trace("established", self.epoch)
-        self._phase, self.serving, self._quiet_ticks = Phase.BROADCAST, True, 0
+        self._phase, self.serving = Phase.BROADCAST, True
         self._history.commit_to(self._log.tail.zxid)
-        self.broadcast = Broadcast(context, self.epoch, self._learners, self._roll_over)
-        self._reconfigurer = Reconfigurer(context, self, self.broadcast, self._learners)
-        context.driver.call_later(_LEAST_REIGN_SECONDS, self.unless_ended(self._on_settled))
+        self.reign = Reign(context, self, self.epoch, self._learners)
         self._claim()
         for learner in self._learners.values():
             if learner.synced:
                 self._welcome(learner)
-        self.broadcast.recount()
+        self.reign.broadcast.recount()
         self._advance()
 
     def _welcome(self, learner: LearnerHandler) -> None:
         learner.tell(self._history.committed)
         learner.send(m.UpToDate())
 
-    def _drop(self, id: int) -> None:
+    def _forget(self, id: int) -> None:
         self._learners.pop(id).close()
-        if self.broadcast and self._reconfigurer:
-            self._reconfigurer.forget(id)
-            self.broadcast.forget(id)
-            self.broadcast.recount()
+        if self.reign:
+            self.reign.forget(id)
 
     def _claim(self) -> None:
         me = self._context.id
         self._context.claim(Claim(m.Role.LEADING, me, epoch=self.epoch, established=self.serving))
 
     # Quorums
-
-    def _recount(self, *, even_if_unchanged: bool = False) -> None:
-        """Work out who is a voter and who counts, by the latest membership in the log."""
-        membership, changed = self._log.tail.membership, even_if_unchanged
-        for id, learner in self._learners.items():
-            news, before = self._context.heard[id], (learner.is_voter, learner.counts)
-            learner.is_voter = electorate.is_pinned(membership, id, news) and not news.fault
-            learner.counts = learner.is_voter and learner.synced and news.sound
-            changed |= before != (learner.is_voter, learner.counts)
-        if changed and self.broadcast:
-            self.broadcast.recount()
 
     def _with_us(self, ids: Iterable[int]) -> dict[int, m.Notification]:
         context = self._context
@@ -281,87 +246,14 @@ class Leader(RoleState):
         return electorate.may_stand(self._context.id, me) and electorate.elects(me, backers)
 
     def _is_backed(self) -> bool:
-        if self.broadcast:
+        if self.reign:
             return self._has_quorum(self._learners)
         # One that is looking will follow when it hears that we lead. To give up on a vote that
         # crossed that news would make others waver in turn, under the next candidate.
         context = self._context
-        history = self._log.identity.current_epoch, self._log.tail.zxid
+        mine = context.notification().rank
         return self._has_quorum(
             id
             for id, each in context.heard.items()
-            if each.vote == context.id or (each.role is m.Role.LOOKING and each.history <= history)
+            if each.vote == context.id or (each.role is m.Role.LOOKING and each.rank <= mine)
         )
-
-    # Requests
-
-    def _on_request(self, origin: int, request: m.Message) -> None:
-        assert self.broadcast is not None and self._reconfigurer is not None
-        if isinstance(request, m.Barrier):
-            self.broadcast.on_barrier(origin, request)
-        elif isinstance(request, m.Change):
-            self._reconfigurer.request(origin, request)
-        elif isinstance(request, m.OpenSession) and request.opening.owner == origin:
-            self._open_session(self.broadcast, request.opening)
-        else:
-            raise ProtocolError(f"it sent an unexpected {type(request).__name__}")
-
-    def _open_session(self, broadcast: Broadcast, opening: Opening) -> None:
-        tail = self._log.tail
-        if tail.session_of(opening) is None and opening.owner in tail.membership.members:
-            broadcast.propose(encode_entry(SESSION, opening))
-
-    def propose_membership(self, membership: Membership) -> None:
-        """It takes effect now: every quorum uses the latest membership in the log."""
-        assert self.broadcast is not None and self._reconfigurer is not None
-        self._context.driver.trace("membership change", membership)
-        # Not offered at once, since who may see it depends on what it says.
-        self.broadcast.propose(encode_entry(MEMBERSHIP, membership), offer=False)
-        self.broadcast.when_committed(self._reconfigurer.review)
-        self._context.announce()
-        self._recount(even_if_unchanged=True)
-
-    # Stepping down
-
-    def best_successor(self) -> int | None:
-        able = [each for each in self._learners.values() if each.counts]
-        return max(able, key=lambda each: (each.acked, each.id)).id if able else None
-
-    def hand_over(self, successor: int) -> None:
-        """Stop proposing, and step down once `successor` has our whole log."""
-        if self.broadcast and self._successor is None:
-            self._context.driver.trace("hand-over", successor)
-            self._successor, self.broadcast.closed = successor, True
-            self._context.driver.when_idle(self.unless_ended(self._step_down_if_level))
-
-    def hand_over_when_settled(self, successor: int) -> None:
-        """A new leader first hears everyone, or rival requests would pass the lead to and fro."""
-        if self._settled:
-            self.hand_over(successor)
-
-    def _on_settled(self) -> None:
-        self._settled = True
-        self._advance()
-
-    def _roll_over(self) -> None:
-        self.hand_over(self._context.id)  # for a new epoch, and with it a new counter
-
-    def _step_down_if_level(self) -> None:
-        heir = None if self._successor is None else self._learners.get(self._successor)
-        if heir is None:
-            self.end(Look("moving to a new epoch", self._context.id))
-        elif heir.acked == self._log.tail.zxid:
-            self.end(Look(f"handing over to node {heir.id}", heir.id))
-
-    def _watch_progress(self, broadcast: Broadcast) -> None:
-        """Live links prove nothing: the disks behind them, or our own, may have stalled."""
-        waiting = self._history.committed < self._log.tail.zxid
-        if not waiting or broadcast.progress > self._progress:
-            self._quiet_ticks = 0
-        self._progress = broadcast.progress
-        self._hand_over_ticks += self._successor is not None
-        if self._quiet_ticks >= _STALL_TICKS and len(self._log.tail.membership.voters) > 1:
-            self._context.driver.trace("stalled leader")
-            self.end(Look("nothing has committed for two timeouts"))
-        elif self._hand_over_ticks >= _HAND_OVER_TICKS:
-            self.end(Look(f"node {self._successor} did not catch up", self._context.id))

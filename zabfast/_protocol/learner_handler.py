@@ -6,6 +6,7 @@ from collections import deque
 from zabfast._native.wire.frame import Frame
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Context
+from zabfast._protocol.electorate import is_pinned
 from zabfast._summary import LogSummary
 from zabfast.errors import ProtocolError
 
@@ -24,13 +25,13 @@ class Phase(enum.IntEnum):
     """The disk is being asked where its log and ours part, or for a snapshot."""
     SNAPSHOT = enum.auto()
     CATCHING_UP = enum.auto()
-    LEVEL = enum.auto()
-    """It has been sent NEWLEADER."""
+    NEWLEADER_SENT = enum.auto()
     SYNCED = enum.auto()
     """It has sent ACK-NEWLEADER."""
 
 
-_CATCHING_UP, _LEVEL = Phase.CATCHING_UP, Phase.LEVEL  # an enum's members are slow to look up
+# An enum's members are slow to look up.
+_CATCHING_UP, _NEWLEADER_SENT = Phase.CATCHING_UP, Phase.NEWLEADER_SENT
 
 
 class LearnerHandler:
@@ -38,6 +39,7 @@ class LearnerHandler:
 
     def __init__(self, context: Context, id: int, info: m.FollowerInfo) -> None:
         self._log, self._history, self._links = context.log, context.history, context.links
+        self._heard = context.heard
         self.id, self.info = id, info
         self.phase = Phase.CONNECTED
         self.promise: m.AckEpoch | None = None
@@ -57,6 +59,13 @@ class LearnerHandler:
     @property
     def synced(self) -> bool:
         return self.phase is Phase.SYNCED
+
+    def review_vote(self) -> bool:
+        """Set `is_voter` and `counts` by the latest membership. Returns whether either changed."""
+        news, before = self._heard[self.id], (self.is_voter, self.counts)
+        self.is_voter = is_pinned(self._log.tail.membership, self.id, news) and not news.fault
+        self.counts = self.is_voter and self.synced and news.sound
+        return before != (self.is_voter, self.counts)
 
     def send(self, message: m.Message) -> None:
         self._links.send(self.id, message)
@@ -122,7 +131,7 @@ class LearnerHandler:
     def offer(self, frame: Frame) -> None:
         """Send a new proposal at once if it is next and there is room. Else `feed` will."""
         room = self._unacked_bytes < WINDOW_BYTES
-        if room and self.sent == frame.previous and self.phase >= _LEVEL:
+        if room and self.sent == frame.previous and self.phase >= _NEWLEADER_SENT:
             self._send_frame(frame)
 
     def feed(self) -> None:
@@ -130,7 +139,7 @@ class LearnerHandler:
         log, horizon = self._log, self._horizon()
         while self.phase >= _CATCHING_UP and not self._reading:
             if self.phase is _CATCHING_UP and self.sent >= self._sync_end:
-                self.phase = _LEVEL
+                self.phase = _NEWLEADER_SENT
                 self.send(m.NewLeader(self.sent))
             if self.sent >= horizon or self._unacked_bytes >= WINDOW_BYTES:
                 return

@@ -24,7 +24,7 @@ class Action(enum.StrEnum):
     TRANSFER = "transfer"
 
 
-class Founder(enum.IntEnum):
+class Willingness(enum.IntEnum):
     """Whether a node would help to found a cluster."""
 
     UNWILLING = 0
@@ -56,13 +56,13 @@ class Notification(Message, tag=20, frozen=True):
     fault: Fault | None
     cleared: bool  # since it started, the voters have had their chance to call it an old copy
     format_1_voter: bool
-    founder: Founder
+    founder: Willingness
     format: Natural  # the newest that it can run
     version: Natural  # likewise, of the state machine
     wants_seat: bool  # its own config lists it as a voter
 
     @property
-    def history(self) -> tuple[int, int]:
+    def rank(self) -> tuple[int, int]:
         return self.current_epoch, self.logged
 
     @property

@@ -83,7 +83,7 @@ class Peer:
         if applied >= context.log.cached_after or applied >= context.history.committed:
             self.role.on_durable()
 
-    def on_applied_membership(self) -> None:
+    def review_place(self) -> None:
         if self.role.serving and self.role.leader in self._context.heard:
             self.admission.review_place(self._context.heard[self.role.leader].membership)
 
@@ -105,7 +105,7 @@ class Peer:
         self.role.on_news(sender)
         self.admission.excuse(sender)
         if sender == self.role.leader:
-            self.on_applied_membership()
+            self.review_place()
 
     def _look(self, reason: str) -> None:
         self.role.end(Look(reason))

@@ -23,7 +23,7 @@ from zabfast._protocol.seats import Refusal
 
 class Leadership(Protocol):
     def propose_membership(self, membership: Membership) -> None: ...
-    def hand_over_when_settled(self, successor: int) -> None: ...
+    def hand_over_on_request(self, successor: int) -> None: ...
 
 
 class _NotYet(Refusal):
@@ -130,7 +130,7 @@ class Reconfigurer:
             if change.id != me:
                 if change.id not in self._learners or not self._learners[change.id].counts:
                     raise _not_in_step(change.id)
-                self._leader.hand_over_when_settled(change.id)
+                self._leader.hand_over_on_request(change.id)
             return change.id == me
 
         wanted = self._after(current, change)
@@ -144,7 +144,7 @@ class Reconfigurer:
         if me in wanted.voters:
             self._leader.propose_membership(wanted)
         else:
-            self._leader.hand_over_when_settled(max(live, key=lambda id: self._learners[id].acked))
+            self._leader.hand_over_on_request(max(live, key=lambda id: self._learners[id].acked))
         return False
 
     def _after(self, current: Membership, change: Change) -> Membership:

@@ -89,7 +89,9 @@ def activate(current: Membership, nodes: Mapping[int, Notification]) -> Membersh
     if not (current.voters | current.observers).keys() <= nodes.keys():
         return current
     members = [each for id, each in nodes.items() if id in current.members]
-    if min(each.format for each in members) < FORMAT:
+    # A stray twin must not speak for a voter, but at format 1 no directory has a pin to show.
+    strays = [id for id, pin in current.pins.items() if nodes[id].directory != pin]
+    if strays or min(each.format for each in members) < FORMAT:
         return current
     pins = current.pins or {  # the same directories count as before
         id: nodes[id].directory if nodes[id].format_1_voter else NO_DIRECTORY

@@ -71,7 +71,7 @@ def upgrade(old: Notification) -> m.Notification:
         fault=Fault.DAMAGED if old.damaged else None,
         cleared=True,
         format_1_voter=old.trusted,
-        founder=m.Founder.UNWILLING,
+        founder=m.Willingness.UNWILLING,
         format=1,
         version=0,
         wants_seat=False,

@@ -50,7 +50,8 @@ class Segment:
             header, _ = read_header(file, 0, _Header)
             if header.number != number:
                 raise damage(file, 0, f"it is a copy of segment {header.number}")
-            if owner and header.lineage != (number > owner.format_1_segments) * owner.lineage:
+            is_named = owner and number > owner.format_1_segments
+            if owner and header.lineage != (owner.lineage if is_named else 0):
                 whose = "node" if header.cluster == owner.identity.cluster else "cluster"
                 raise damage(file, 0, f"it is from another {whose}")
         return cls(directory, number, header.base, header.salt)

@@ -93,6 +93,9 @@ def update_state(directory: Directory, state: State) -> None:
 def mend_state(directory: Directory, state: State) -> None:
     """As `update_state`, when a crash may have torn either copy. The sound one is written last."""
     with closing(directory.open(NAME)) as file:
+        # After a kill, a copy may be sound only in the cache.
+        file.sync()
+        file.evict()
         try:
             _read_copy(file, 0)
             order = _COPY_BYTES, 0

@@ -123,7 +123,7 @@ class Losses:
         """It starts on an empty disk while the first still runs, as when a pod is rescheduled."""
         cluster, world = self.cluster, self.world
         host = twin_of(id)
-        if host in cluster.running or not self.may_lose(id):
+        if host in cluster.running or len(cluster.voters) == 1 or not self.may_lose(id):
             return
         if self.random.random() < 0.6:
             await self.faults.depose(id)

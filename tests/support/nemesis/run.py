@@ -151,7 +151,11 @@ class History:
         cluster, world = self.cluster, self.world
         for _ in range(20):
             for id in cluster.members:
-                if "was removed" in (cluster[id].status().problem or "") or self.is_foreign(id):
+                if (
+                    "was removed" in (cluster[id].status().problem or "")
+                    or self.is_foreign(id)
+                    or self.spoils_founding(id)
+                ):
                     cluster.wipe(id)  # as its message asks
                 await world.start(id)
             reads = [cluster.read(id, 3) for id in cluster.members if id in cluster.running]
@@ -164,6 +168,11 @@ class History:
         problems = {id: cluster[id].status().problem for id in cluster.members}
         cluster.require(False, f"it stays down with a majority of its disks: {problems}")
         await asyncio.sleep(1)
+
+    def spoils_founding(self, id):
+        """A damaged directory never founds, as it cannot tell that it had no history."""
+        identity = self.cluster.identity(id)
+        return identity and identity.fault and not self.cluster.possible_memberships
 
     def is_foreign(self, id):
         """It was blank, and joined the other cluster that it could reach."""

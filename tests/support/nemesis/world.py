@@ -8,6 +8,8 @@ from support.checked import is_majority
 
 import zabfast
 
+_EXPECTED = "was removed", "and this code has version"
+
 
 class NoSurvivor(Exception):
     """The only copy of the data is damaged, so the node refuses to start and the history ends."""
@@ -71,7 +73,11 @@ class World:
         except (zabfast.ConfigError, zabfast.Stopped) as error:
             cause = error.__cause__ and (error.__cause__.__cause__ or error.__cause__)
             injected = isinstance(cause, OSError) or not cluster.process(host).alive
-            if not injected and host in cluster.members and "was removed" not in str(error):
+            if (
+                not injected
+                and host in cluster.members
+                and not any(each in str(error) for each in _EXPECTED)
+            ):
                 raise
         finally:
             self.starting.remove(host)

@@ -1,0 +1,134 @@
+"""A leader's time in office, from when its epoch is established until it steps down."""
+
+from collections.abc import Mapping
+
+from zabfast._membership import Membership
+from zabfast._native.wire.frame import MEMBERSHIP, SESSION, Frame
+from zabfast._protocol import messages as m
+from zabfast._protocol.broadcast import Broadcast
+from zabfast._protocol.context import Context
+from zabfast._protocol.learner_handler import LearnerHandler
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
+from zabfast._protocol.reconfig import Reconfigurer
+from zabfast._protocol.role import Look, RoleState
+from zabfast._summary import Opening, encode_entry
+from zabfast.errors import ProtocolError
+
+_STALL_TICKS = 2 * TICKS_PER_TIMEOUT
+_HAND_OVER_TICKS = 3
+_LEAST_SECONDS = 0.1
+
+
+class Reign:
+    """It serves this node and the synced learners. `role` is the leader's, which it may end."""
+
+    def __init__(
+        self, context: Context, role: RoleState, epoch: int, learners: Mapping[int, LearnerHandler]
+    ) -> None:
+        self._context, self._role, self._learners = context, role, learners
+        self._log, self._history, self._driver = context.log, context.history, context.driver
+        self.epoch, self.initial_zxid = epoch, self._log.tail.zxid
+        # When the counter runs out, the leader hands over to itself, for a new epoch.
+        self.broadcast = Broadcast(context, epoch, learners, lambda: self.hand_over(context.id))
+        self.reconfigurer = Reconfigurer(context, self, self.broadcast, learners)
+        self._successor: int | None = None
+        self._has_heard_everyone = False
+        self._stalled_ticks = self._hand_over_ticks = self._progress = 0
+        self._driver.call_later(_LEAST_SECONDS, role.unless_ended(self._on_heard_everyone))
+
+    def submit(self, request: m.Request) -> None:
+        if isinstance(request, Frame):
+            self.broadcast.propose_once(request)
+        else:
+            self._on_request(self._context.id, request)
+
+    def on_frame(self, learner: LearnerHandler, frame: Frame) -> None:
+        self.broadcast.on_frame(learner, frame)
+
+    def on_message(self, learner: LearnerHandler, message: m.Message) -> None:
+        if type(message) is m.Ack:
+            self.broadcast.on_ack(learner, message.zxid)
+            if learner.id == self._successor:
+                self._step_down_if_level()
+        elif type(message) is m.AckProbe:
+            self.broadcast.on_ack_probe(learner, message.number)
+        else:
+            self._on_request(learner.id, message)
+
+    def on_tick(self) -> None:
+        """Live links prove nothing: the disks behind them, or our own, may have stalled."""
+        waiting, progress = self._history.committed < self._log.tail.zxid, self.broadcast.progress
+        self._stalled_ticks = (
+            self._stalled_ticks + 1 if waiting and progress <= self._progress else 0
+        )
+        self._progress = progress
+        self._hand_over_ticks += self._successor is not None
+        if self._stalled_ticks >= _STALL_TICKS and len(self._log.tail.membership.voters) > 1:
+            self._driver.trace("stalled leader")
+            self._role.end(Look("nothing has committed for two timeouts"))
+        elif self._hand_over_ticks >= _HAND_OVER_TICKS:
+            self._role.end(Look(f"node {self._successor} did not catch up", self._context.id))
+        else:
+            self.reconfigurer.on_tick()
+
+    def forget(self, id: int) -> None:
+        """That learner has gone."""
+        self.reconfigurer.forget(id)
+        self.broadcast.forget(id)
+
+    # Requests
+
+    def _on_request(self, origin: int, request: m.Message) -> None:
+        if isinstance(request, m.Barrier):
+            self.broadcast.on_barrier(origin, request)
+        elif isinstance(request, m.Change):
+            self.reconfigurer.request(origin, request)
+        elif isinstance(request, m.OpenSession) and request.opening.owner == origin:
+            self._open_session(request.opening)
+        else:
+            raise ProtocolError(f"it sent an unexpected {type(request).__name__}")
+
+    def _open_session(self, opening: Opening) -> None:
+        tail = self._log.tail
+        if tail.session_of(opening) is None and opening.owner in tail.membership.members:
+            self.broadcast.propose(encode_entry(SESSION, opening))
+
+    def propose_membership(self, membership: Membership) -> None:
+        """It takes effect now: every quorum uses the latest membership in the log."""
+        self._driver.trace("membership change", membership)
+        # Not offered at once, since who may see it depends on what it says.
+        self.broadcast.propose(encode_entry(MEMBERSHIP, membership), offer=False)
+        self.broadcast.when_committed(self.reconfigurer.review)
+        self._context.announce()
+        for learner in self._learners.values():
+            learner.review_vote()
+        self.broadcast.recount()
+
+    # Stepping down
+
+    def best_successor(self) -> int | None:
+        able = [each for each in self._learners.values() if each.counts]
+        return max(able, key=lambda each: (each.acked, each.id)).id if able else None
+
+    def hand_over(self, successor: int) -> None:
+        """Stop proposing, and step down once `successor` has our whole log."""
+        if self._successor is None:
+            self._driver.trace("hand-over", successor)
+            self._successor, self.broadcast.closed = successor, True
+            self._driver.when_idle(self._role.unless_ended(self._step_down_if_level))
+
+    def hand_over_on_request(self, successor: int) -> None:
+        """A new leader first hears everyone, or rival requests would pass the lead to and fro."""
+        if self._has_heard_everyone:
+            self.hand_over(successor)
+
+    def _on_heard_everyone(self) -> None:
+        self._has_heard_everyone = True
+        self.reconfigurer.review()
+
+    def _step_down_if_level(self) -> None:
+        heir = None if self._successor is None else self._learners.get(self._successor)
+        if heir is None:
+            self._role.end(Look("moving to a new epoch", self._context.id))
+        elif heir.acked == self._log.tail.zxid:
+            self._role.end(Look(f"handing over to node {heir.id}", heir.id))
