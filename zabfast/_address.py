@@ -14,6 +14,10 @@ def split_address(address: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def is_wildcard(address: str) -> bool:
     """Whether the address means "every interface" or "any port", and so tells others nothing."""
     host, port = split_address(address)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from zabfast._address import is_wildcard, split_address
@@ -13,14 +13,24 @@ from zabfast.errors import ConfigError
 
 @dataclass(frozen=True)
 class Tls:
-    """Mutual TLS from PEM files. Any certificate signed by `ca` is trusted as a peer.
+    """Mutual TLS from PEM files, which are read again when they change.
 
-    A node's certificate must also name the host that others dial it by.
+    A node's certificate is signed by `ca`, and names the host that others dial it by.
     """
 
     cert: str | os.PathLike[str]
     key: str | os.PathLike[str]
     ca: str | os.PathLike[str]
+    _: KW_ONLY
+    admins: Collection[str] = ()
+    """A certificate that bears one of these names may run commands, as a member's may."""
+
+    def __post_init__(self) -> None:
+        names = self.admins
+        is_list = isinstance(names, Collection) and not isinstance(names, str)
+        if not is_list or not all(name and isinstance(name, str) for name in names):
+            raise ConfigError(f'admins must be a list of names, as ["ops.example"], not {names!r}')
+        object.__setattr__(self, "admins", tuple(names))
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Config:
     listen: str | None = None
     """Where to bind, if not at this node's address in `voters` or `observers`."""
     secret: str | bytes | None = field(default=None, repr=False)
+    old_secret: str | bytes | None = field(default=None, repr=False)
+    """Serves as well as `secret`, while the nodes change from one to the other."""
     tls: Tls | None = None
     join: bool = False
     """This node is a newcomer, and must never help to found a cluster."""
@@ -50,6 +62,8 @@ class Config:
     """Calls are refused while this node's unfinished ones take this much."""
     snapshot_bytes: int = 64 << 20
     """The least log between snapshots. Larger state waits for as much log as its own size."""
+    spellings: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """For a program with a config file of its own: what its users call each of these settings."""
 
     def __post_init__(self) -> None:
         self._check_members()
@@ -57,8 +71,12 @@ class Config:
             split_address(self.listen)
         if not isinstance(self.data_dir, str | os.PathLike) or not os.fspath(self.data_dir):
             raise ConfigError(f"data_dir must name a directory, not {self.data_dir!r}")
-        if self.secret is not None and not (self.secret and isinstance(self.secret, str | bytes)):
-            raise ConfigError("secret must be text or bytes, and not empty")
+        for name in ("secret", "old_secret"):
+            value = getattr(self, name)
+            if value is not None and not (value and isinstance(value, str | bytes)):
+                raise ConfigError(f"{self.spell(name)} must be text or bytes, and not empty")
+        if self.old_secret and not self.secret:
+            raise ConfigError(f"{self.spell('old_secret')} needs {self.spell('secret')} beside it")
         if self.tls is not None and not isinstance(self.tls, Tls):
             raise ConfigError(f"tls must be a Tls(cert, key, ca), not {self.tls!r}")
         for name, kind, least, most in (
@@ -69,7 +87,13 @@ class Config:
         ):
             value = getattr(self, name)
             if not isinstance(value, int | kind) or not least <= value <= most:
-                raise ConfigError(f"{name} must be from {least} to {most}, not {value!r}")
+                raise ConfigError(
+                    f"{self.spell(name)} must be from {least} to {most}, not {value!r}"
+                )
+
+    def spell(self, setting: str) -> str:
+        """A setting's name for a message, as this node's user writes it."""
+        return self.spellings.get(setting, setting)
 
     @property
     def addresses(self) -> dict[int, str]:

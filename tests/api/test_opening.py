@@ -113,9 +113,8 @@ async def test_missing_certificates(config, tmp_path):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])
 async def test_listening_beyond_loopback_needs_a_secret(config, host, monkeypatch):
-    loop = asyncio.get_running_loop()
-    monkeypatch.setattr(loop, "create_server", lambda *_, **__: pytest.fail("it would bind"))
-    await refused(config, "reachable from other machines.*secret=", listen=f"{host}:7001")
+    monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("it would bind"))
+    await refused(config, "reachable from other machines.*same secret", listen=f"{host}:7001")
 
 
 async def test_a_snapshot_that_the_machine_cannot_take(config):

@@ -14,7 +14,8 @@ from support.waiting import until
 from zabfast import Node, NotCommitted
 from zabfast._address import split_address
 from zabfast._native.wire.inbox import pack
-from zabfast._net.handshake import Hello, Proof, Purpose
+from zabfast._net.credentials import Purpose
+from zabfast._net.handshake import Hello, Proof
 
 
 def hello(versions=(1, 1)):

@@ -25,7 +25,8 @@ from zabfast._identity import Identity, Introduction, Sighting, Start
 from zabfast._membership import Membership
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.inbox import pack
-from zabfast._net.handshake import Credentials, Hello, Proof, Purpose, Refusal
+from zabfast._net.credentials import Credentials, FarEnd, Purpose
+from zabfast._net.handshake import Hello, Proof, Refusal, answer
 from zabfast._net.link import Link
 from zabfast._protocol import messages as m
 from zabfast._protocol import wire1
@@ -218,6 +219,7 @@ async def test_a_stranger_fails_the_handshake_within_a_few_bytes_whatever_it_say
     speaker = SimpleNamespace(
         id=1, token=1, oldest_wire=lambda: 1, introduce=lambda _: INTRODUCTION
     )
+    credentials, far = Credentials("secret", None), FarEnd(True, bool)
     random, reasons = Random(0), set()
     for _ in range(1000):
         said = [encode(hello), encode(random.choice([proof, proof, hello, Refusal("\x1b[2J")]))]
@@ -227,7 +229,7 @@ async def test_a_stranger_fails_the_handshake_within_a_few_bytes_whatever_it_say
         script = Script((mutate(stream, random) if random.random() < 0.2 else stream) + bytes(5000))
         before = len(script.unread)
         with pytest.raises(ProtocolError) as refusal:
-            await Credentials("secret", None).answer(script.link, speaker)
+            await script.link.run(answer(script.link.channel, credentials, far, speaker))
         assert before - len(script.unread) <= 3 * 512
         assert not any(b"Proof" in packet for packet in script.written)
         assert str(refusal.value).isprintable()

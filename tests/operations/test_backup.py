@@ -13,7 +13,9 @@ from zabfast._admin import archive, messages
 from zabfast._admin.client import Client
 from zabfast._admin.meter import Meter
 from zabfast._admin.seed import EPOCH_LEAP, restore
-from zabfast._net.handshake import Credentials, command_hello
+from zabfast._net.credentials import Credentials
+from zabfast._net.dialler import Dialler
+from zabfast._net.handshake import command_hello
 
 PLAIN = Credentials(None, None)
 
@@ -239,7 +241,7 @@ async def test_a_stalled_backup_holds_little_and_is_told_when_overtaken(cluster)
     async with zabfast.Node(config) as node:
         for _ in range(96):
             last = await node.propose(bytes(1 << 18), 60)
-        link, _ = await PLAIN.dial(cluster.at[1], command_hello())
+        link, _ = await Dialler(PLAIN, 60).dial(cluster.at[1], command_hello)
         link.write(messages.encode(messages.Backup(True, 60)))
         await link.receive()
         await node.trim(last, 60)

@@ -1,3 +1,4 @@
+import _socket
 import asyncio
 import dataclasses
 import socket
@@ -14,9 +15,13 @@ from zabfast._admin.client import Client
 from zabfast._admin.meter import Meter
 from zabfast._native.wire.inbox import pack
 from zabfast._net import handshake
-from zabfast._net.handshake import Credentials, command_hello
+from zabfast._net.credentials import Credentials
+from zabfast._net.dialler import Dialler
+from zabfast._net.handshake import command_hello
 from zabfast._net.link import Link
 from zabfast._protocol.messages import Action
+
+PLAIN = Dialler(Credentials(None, None), 60)
 
 
 def tls_options(tls):
@@ -82,7 +87,7 @@ async def test_a_wrong_secret_reads_and_changes_nothing(cluster, tmp_path):
 
 async def test_a_foreign_certificate_reads_and_changes_nothing(cluster, tmp_path):
     ours = Authority(tmp_path / "ours")
-    await cluster.found(1, 2, 3, tls=ours.issue())
+    await cluster.found(1, 2, 3, tls=dataclasses.replace(ours.issue(), admins=["operator"]))
     await command("status", cluster.at[1], *tls_options(operator := ours.issue("operator")))
     # It trusts our CA, so only the node's own check stands in its way.
     foreign = dataclasses.replace(Authority(tmp_path / "theirs").issue(), ca=operator.ca)
@@ -103,7 +108,7 @@ async def test_a_request_without_a_handshake_is_not_served(cluster):
 
 async def test_an_unknown_request_costs_only_its_link(cluster):
     await cluster.found(1)
-    link, _ = await Credentials(None, None).dial(cluster.at[1], command_hello())
+    link, _ = await PLAIN.dial(cluster.at[1], command_hello)
     link.write(pack(b"\x81\xa4type\xa5Later"))
     assert "later release" in messages.decode(await link.receive(), messages.REPLIES).reason
     link.close("done")
@@ -146,9 +151,9 @@ async def test_a_node_listens_elsewhere_than_it_is_advertised(cluster):
 
 
 async def test_a_host_name_is_resolved_again_on_reconnecting(cluster, monkeypatch):
-    records, resolve = {"two.test": "127.0.0.2"}, socket.getaddrinfo
+    records, resolve = {"two.test": "127.0.0.2"}, _socket.getaddrinfo
     monkeypatch.setattr(
-        socket, "getaddrinfo", lambda host, *rest: resolve(records.get(host, host), *rest)
+        _socket, "getaddrinfo", lambda host, *rest: resolve(records.get(host, host), *rest)
     )
     cluster.at[2] = cluster.at[2].replace("127.0.0.1", "two.test")
     await cluster.start(1, voters=[1, 2], listen=cluster.at[6])  # so only its dialling succeeds
@@ -163,7 +168,7 @@ async def test_a_later_release_falls_back_to_the_highest_common_version(cluster,
     await cluster.found(1, process=True)
     newest = handshake.FORMAT
     monkeypatch.setattr(handshake, "FORMAT", newest + 1)
-    link, _ = await Credentials(None, None).dial(cluster.at[1], command_hello())
+    link, _ = await PLAIN.dial(cluster.at[1], command_hello)
     link.close("done")
     assert link.version == newest
     await client(cluster, 1).change(Action.ADD_OBSERVER, 2, cluster.at[2])
@@ -173,7 +178,7 @@ async def test_a_later_release_falls_back_to_the_highest_common_version(cluster,
     for only in (newest + 1, newest - 1):  # the older is barred, as the cluster has pins
         hello = msgspec.structs.replace(command_hello(), versions=(only, only))
         with pytest.raises(zabfast.ProtocolError, match="upgrade the older side"):
-            await Credentials(None, None).dial(cluster.at[1], hello)
+            await PLAIN.dial(cluster.at[1], lambda hello=hello: hello)
 
 
 async def test_a_certificate_must_name_the_host_that_is_dialled(cluster, tmp_path):

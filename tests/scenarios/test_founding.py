@@ -1,6 +1,7 @@
 """How a cluster begins, and how it does not."""
 
 import asyncio
+from ipaddress import IPv4Address
 
 import pytest
 from support.checked import twin_of
@@ -125,7 +126,7 @@ async def test_rival_foundings_start_over(c):
 @scenario(voters=1, secret="shared")
 async def test_a_wiped_node_whose_config_lists_only_itself_waits_to_be_dialled(c):
     await grow(c, 2, 3)
-    c.network.local_address = "192.0.2.1"  # beyond loopback, as far as the nodes can tell
+    c.network.subnet = IPv4Address("10.0.0.0")  # beyond loopback, as far as the nodes can tell
     c.wipe(1)
     await asyncio.sleep(5)
     c.lists[1] = [1]

@@ -12,7 +12,7 @@ from support.processes import Cluster
 
 import zabfast
 from zabfast._admin.client import Client
-from zabfast._net.handshake import Credentials
+from zabfast._net.credentials import Credentials
 
 COMMAND = [sys.executable, "-P", "-m", "zabfast"]
 

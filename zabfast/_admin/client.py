@@ -12,9 +12,12 @@ from zabfast._admin import messages as m
 from zabfast._admin.manifest import Manifest
 from zabfast._admin.meter import Meter
 from zabfast._native.wire.frame import Frame
-from zabfast._net.handshake import Credentials, command_hello
-from zabfast._net.link import Link, describe
+from zabfast._net.credentials import Credentials
+from zabfast._net.dialler import Dialler
+from zabfast._net.handshake import command_hello
+from zabfast._net.link import Link
 from zabfast._protocol.messages import Action
+from zabfast._tcp.errors import describe
 from zabfast.errors import OutcomeUnknown, ProtocolError, ZabError
 from zabfast.status import Status
 
@@ -51,9 +54,10 @@ class Client:
     @asynccontextmanager
     async def _ask(self, request: m.Request) -> AsyncIterator[Link]:
         try:
+            dialler = Dialler(self.credentials, self.timeout)
             async with asyncio.timeout(self.timeout):
-                link, _ = await self.credentials.dial(self.address, command_hello())
-        except (OSError, UnicodeError, ProtocolError) as error:
+                link, _ = await dialler.dial(self.address, command_hello)
+        except (OSError, ProtocolError) as error:
             raise ZabError(
                 f"cannot reach {self.address}: {describe(error)}{_hint(error)}"
             ) from None
@@ -69,7 +73,7 @@ class Client:
             link.close("done")
 
     async def _next(self, link: Link) -> Frame | m.Reply:
-        if (packet := link.inbox.take()) is None:  # a timer for each small frame would be slow
+        if (packet := link.channel.take()) is None:  # a timer for each small frame would be slow
             async with asyncio.timeout(self.timeout + _GRACE_SECONDS):
                 packet = await link.receive()
         if isinstance(packet, Frame):

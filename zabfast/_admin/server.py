@@ -67,7 +67,7 @@ async def _send_backup(replica: Replica, cursor: Cursor, link: Link, synced: boo
         if cursor.compacted and not frames:
             raise ZabError(
                 "the node compacted its log faster than the backup could read it:"
-                " try again over a faster path, or raise snapshot_bytes"
+                f" try again over a faster path, or raise {replica.config.spell('snapshot_bytes')}"
             )
         if not frames or frames[0].previous != after:
             raise ZabError("a leader replaced the end of the node's log meanwhile: try again")

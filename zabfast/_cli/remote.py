@@ -11,7 +11,7 @@ import typer
 
 from zabfast._admin.client import Client
 from zabfast._membership import MAX_ID
-from zabfast._net.handshake import Credentials
+from zabfast._net.credentials import Credentials
 from zabfast.config import Config, Tls
 from zabfast.errors import ConfigError
 

@@ -12,6 +12,7 @@ from zabfast._driver.scheduler import LoopScheduler, Scheduler
 from zabfast._native.disk.worker import Worker
 from zabfast._native.platform import Doorbell
 from zabfast._storage.files import Directory, DiskDirectory
+from zabfast._tcp.sockets import RealSockets, Sockets
 from zabfast._threading import Thread, start_thread
 
 
@@ -19,8 +20,7 @@ class Host(Protocol):
     random: Random
 
     @property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        """For the node's sockets."""
+    def sockets(self) -> Sockets: ...
 
     @property
     def scheduler(self) -> Scheduler: ...
@@ -43,6 +43,7 @@ class RealHost:
 
     def __init__(self) -> None:
         self.random: Random = SystemRandom()
+        self.sockets: Sockets = RealSockets()
         self._workers: list[tuple[Worker, Thread, Doorbell]] = []
         self._busy_threads: BusyThreads | None = None  # watched while there are workers
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from zabfast._address import split_address
 from zabfast._driver.host import Host
 from zabfast._identity import Introduction
 from zabfast._native.wire.frame import Frame
@@ -15,9 +16,10 @@ from zabfast._native.wire.inbox import pack
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
 from zabfast._protocol import wire1
-from zabfast._protocol.messages import AnyMessage, Message, Ping, Pong
+from zabfast._protocol.messages import AnyMessage, Message, Notification, Ping, Pong
 from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
+from zabfast._tcp.throttle import ThrottledLog
 from zabfast.config import Config
 from zabfast.errors import ProtocolError
 
@@ -25,7 +27,7 @@ log = logging.getLogger("zabfast")
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(AnyMessage | wire1.Notification).decode
-_NOT_FOR_ROLES = frozenset((Ping, Pong, wire1.Notification))
+_SEEN_HERE = frozenset((Ping, Pong, Notification, wire1.Notification))
 
 
 def decode(packet: bytes) -> Message:
@@ -52,21 +54,28 @@ class PeerLinks:
     ) -> None:
         self.id, self.token = config.id, token
         self._scheduler, self._handle, self._on_change = host.scheduler, handle, on_change
-        self._mesh = Mesh(config, host.loop, host.random, self, serve_admin)
+        self._mesh = Mesh(config, host.sockets, host.random, self, serve_admin)
         self._links = self._mesh.links
         self._pings: dict[int, deque[asyncio.Future[bool]]] = {}
         self.problems: Mapping[int, str] = self._mesh.problems
-        self.reach, self.descriptors = self._mesh.reach, self._mesh.descriptors
+        # The members' addresses, according to this node and to each that it has a link to.
+        self._addresses: dict[int, Mapping[int, str]] = {config.id: config.addresses}
+        self._config, self._log = config, ThrottledLog(log, host.sockets.time)
+        self.descriptors = self._mesh.descriptors
         self.close, self.wait_closed = self._mesh.close, self._mesh.wait_closed
 
     @property
     def address(self) -> str:
-        return self._mesh.address
+        return self._mesh.port.address
 
     async def open(self, peer: Peer) -> None:
         self._peer = peer
-        await self._mesh.bind()
-        self._handle(peer.start, self._mesh.exposed)
+        await self._mesh.port.open()
+        self._handle(peer.start, self._mesh.port.exposed)
+
+    def reach(self, addresses: Mapping[int, str]) -> None:
+        self._addresses[self.id] = {**self._config.addresses, **addresses}
+        self._mesh.reach(addresses)
 
     def on_tick(self) -> None:
         self._mesh.close_silent(TICKS_PER_TIMEOUT)
@@ -75,11 +84,13 @@ class PeerLinks:
 
     def send(self, to: int, message: Message) -> None:
         if link := self._links.get(to):
-            link.write(pack(_encode(message if link.version > 1 else wire1.downgrade(message))))
+            link.channel.write(
+                pack(_encode(message if link.version > 1 else wire1.downgrade(message)))
+            )
 
     def send_frame(self, to: int, frame: Frame) -> None:
         if link := self._links.get(to):
-            link.write(frame.wire)
+            link.channel.write(frame.wire)
 
     def disconnect(self, peer: int, reason: str) -> None:
         if link := self._links.get(peer):
@@ -92,6 +103,11 @@ class PeerLinks:
 
     def introduce(self, to: int) -> Introduction:
         return self._peer.admission.introduce(to)
+
+    def member_hosts(self) -> set[str]:
+        """Our peers' word counts too, or a node that is behind would refuse a newer member."""
+        addresses = {address for each in self._addresses.values() for address in each.values()}
+        return {split_address(each)[0] for each in addresses | {self.address} if each}
 
     def meet(self, peer: int, other: Introduction) -> str | None:
         self._handle(self._peer.admission.meet, peer, other)
@@ -122,6 +138,7 @@ class PeerLinks:
         self._on_change()
 
     def on_link_down(self, peer: int) -> None:
+        self._addresses.pop(peer, None)
         for answer in self._pings.pop(peer, ()):
             _answer(answer, False)
         self._handle(self._peer.on_link_down, peer)
@@ -131,22 +148,25 @@ class PeerLinks:
         self._handle(self._read, peer, link)
 
     def _read(self, sender: int, link: Link) -> None:
-        peer, take = self._peer, link.inbox.take
+        peer, take = self._peer, link.channel.take
         try:
             while (packet := take()) is not None:
                 if not isinstance(packet, bytes):
                     peer.on_frame(sender, packet)
-                elif type(message := decode(packet)) in _NOT_FOR_ROLES:
+                elif type(message := decode(packet)) in _SEEN_HERE:
                     self._on_link_message(sender, message)
                 else:
                     peer.on_message(sender, message)
         except ProtocolError as error:
-            log.warning("node %d drops its link to node %d: %s", self.id, sender, error)
+            self._log.write(f"node {self.id} drops its link to node {sender}: {error}")
             link.close(str(error))
 
     def _on_link_message(self, sender: int, message: Message) -> None:
         if isinstance(message, wire1.Notification):
-            self._peer.on_message(sender, wire1.upgrade(message))
+            message = wire1.upgrade(message)
+        if isinstance(message, Notification):
+            self._addresses[sender] = message.membership.members
+            self._peer.on_message(sender, message)
         elif isinstance(message, Ping):
             self.send(sender, Pong())
         elif waiting := self._pings.get(sender):

@@ -1,31 +1,30 @@
-"""How a connection starts: agree on a wire version, and prove the shared secret both ways.
+"""How a connection starts: agree on a wire version, encrypt, and prove who is at each end.
 
 Each side sends a `Hello` with a fresh nonce, then an HMAC of both hellos. The dialler proves itself
 first, so a stranger who connects gets nothing to guess the secret from. Two peers then each
 say whether they will keep the link, so that one which is refused never disturbs another.
+
+With certificates, all of it is inside TLS. Without, and beyond loopback, TLS starts after the
+hellos, and the HMACs cover the listener's certificate too. Whoever sits between the two ends must
+show the dialler a certificate of its own, and then the dialler's proof is of no use to it.
+
+Nothing here waits or touches a socket, so an event loop and a blocking caller can both run it.
 """
 
-import asyncio
-import enum
 import hmac
 import secrets
-import ssl
-from typing import Protocol, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from zabfast._address import split_address
 from zabfast._identity import Introduction
 from zabfast._membership import FORMAT, Id, Natural
 from zabfast._native.wire.inbox import pack
-from zabfast._net.link import Link
-from zabfast.config import Tls
-from zabfast.errors import ConfigError, ProtocolError
-
-
-class Purpose(enum.StrEnum):
-    PEER = "peer"
-    ADMIN = "admin"
+from zabfast._net.certificates import unverifying_context
+from zabfast._net.channel import Channel, Steps
+from zabfast._net.credentials import Credentials, FarEnd, Purpose
+from zabfast.errors import ProtocolError
 
 
 class Hello(msgspec.Struct, tag=True, frozen=True):
@@ -35,10 +34,12 @@ class Hello(msgspec.Struct, tag=True, frozen=True):
     token: Natural = msgspec.field(name="incarnation")  # random for each start
     nonce: bytes
     introduction: Introduction | None = None  # from a peer, since wire version 2
+    encrypt: bool = False  # the sender sees the other end beyond loopback
 
 
 class Proof(msgspec.Struct, tag=True, frozen=True):
     mac: bytes
+    others: tuple[bytes, ...] = ()  # from a dialler that has more than one secret
 
 
 class Refusal(msgspec.Struct, tag=True, frozen=True):
@@ -62,71 +63,83 @@ class Speaker(Protocol):
 
     def oldest_wire(self) -> int: ...
     def introduce(self, to: int) -> Introduction: ...
+    def member_hosts(self) -> Iterable[str]: ...
 
 
-class Credentials:
-    def __init__(self, secret: str | bytes | None, tls: Tls | None) -> None:
-        self._secret = secret.encode() if isinstance(secret, str) else secret or b""
-        self.client_context = _context(tls, ssl.PROTOCOL_TLS_CLIENT) if tls else None
-        self.server_context = _context(tls, ssl.PROTOCOL_TLS_SERVER) if tls else None
+class Greeting(NamedTuple):
+    """The other end, which has proved its right to `hello.purpose`."""
 
-    async def dial(
-        self, address: str, mine: Hello, loop: asyncio.AbstractEventLoop | None = None
-    ) -> tuple[Link, Hello]:
-        """Connect, resolving the host name afresh. Raises `OSError` or `ProtocolError`."""
-        host, port = split_address(address)
-        loop = loop or asyncio.get_running_loop()
-        _, link = await loop.create_connection(Link, host, port, ssl=self.client_context)
-        try:
-            first = _send(link, mine)
-            theirs, second = await _expect(link, Hello)
-            link.version = _agree(mine, theirs)
-            _send(link, Proof(self._mac(b"dialler", first, second)))
-            await self._verify(link, self._mac(b"listener", first, second))
-        except BaseException:
-            link.close("the handshake failed")
-            raise
-        return link, theirs
-
-    async def answer(self, link: Link, speaker: Speaker) -> Hello:
-        try:
-            theirs, first = await _expect(link, Hello)
-            mine = node_hello(speaker, theirs.purpose, theirs.node)
-            link.version = _agree(mine, theirs)
-            second = _send(link, mine)
-            await self._verify(link, self._mac(b"dialler", first, second))
-        except ProtocolError as error:
-            _send(link, Refusal(str(error)))
-            raise
-        _send(link, Proof(self._mac(b"listener", first, second)))
-        return theirs
-
-    def _mac(self, side: bytes, first: bytes, second: bytes) -> bytes:
-        return hmac.digest(self._secret, msgspec.msgpack.encode((side, first, second)), "sha256")
-
-    async def _verify(self, link: Link, expected: bytes) -> None:
-        proof, _ = await _expect(link, Proof)
-        if not hmac.compare_digest(proof.mac, expected):
-            raise ProtocolError("the secrets differ")
-        link.inbox.trust()
+    hello: Hello
+    version: int
 
 
-def node_hello(speaker: Speaker, purpose: Purpose, to: int) -> Hello:
+def dial(
+    channel: Channel, credentials: Credentials, far: FarEnd, host: str, mine: Hello
+) -> Steps[Greeting]:
+    if credentials.files:
+        yield from channel.start_tls(credentials.files.current().dialling, host)
+    mine = msgspec.structs.replace(mine, encrypt=not far.is_loopback)
+    first = _send(channel, mine)
+    theirs, second = yield from _expect(channel, Hello)
+    version, transcript = _agree(mine, theirs), [first, second]
+    if mine.purpose is Purpose.PEER:
+        credentials.check_user(far)  # anyone may take the port of a peer that is down
+    if _turns_to_tls(channel, version, mine, theirs):
+        tls = yield from channel.start_tls(unverifying_context())
+        transcript.append(tls.getpeercert(binary_form=True) or b"")
+    mac, *others = (_mac(secret, b"dialler", transcript) for secret in credentials.shown)
+    _send(channel, Proof(mac, tuple(others)))
+    yield from _proven_secret(channel, credentials.shown, b"listener", transcript)
+    channel.trust()
+    return Greeting(theirs, version)
+
+
+def answer(
+    channel: Channel, credentials: Credentials, far: FarEnd, speaker: Speaker
+) -> Steps[Greeting]:
+    try:
+        if credentials.files:
+            yield from channel.start_tls(credentials.files.current().listening)
+        theirs, first = yield from _expect(channel, Hello)
+        credentials.check_user(far)
+        if channel.tls:
+            certificate = channel.tls.getpeercert() or {}
+            credentials.check_certificate(certificate, theirs.purpose, speaker.member_hosts())
+        mine = node_hello(speaker, theirs.purpose, theirs.node, encrypt=not far.is_loopback)
+        version = _agree(mine, theirs)
+        transcript = [first, _send(channel, mine)]
+        if _turns_to_tls(channel, version, mine, theirs):
+            context, own_certificate = credentials.self_signed
+            yield from channel.start_tls(context)
+            transcript.append(own_certificate)
+        secret = yield from _proven_secret(channel, credentials.accepted, b"dialler", transcript)
+        if theirs.purpose not in credentials.accepted[secret]:
+            raise ProtocolError(f"that secret does not allow a connection as {theirs.purpose}")
+    except ProtocolError as error:
+        _send(channel, Refusal(str(error)))
+        raise
+    _send(channel, Proof(_mac(secret, b"listener", transcript)))
+    channel.trust()
+    return Greeting(theirs, version)
+
+
+def exchange_verdicts(channel: Channel, version: int, mine: Verdict) -> Steps[Verdict]:
+    """Say whether we will keep the link, and give what the peer says."""
+    if version == 1:
+        return Verdict()
+    _send(channel, mine)
+    theirs, _ = yield from _expect(channel, Verdict)
+    return theirs
+
+
+def node_hello(speaker: Speaker, purpose: Purpose, to: int, *, encrypt: bool = False) -> Hello:
     introduction = speaker.introduce(to) if purpose is Purpose.PEER else None
     versions, nonce = (speaker.oldest_wire(), FORMAT), secrets.token_bytes(16)
-    return Hello(versions, purpose, speaker.id, speaker.token, nonce, introduction)
+    return Hello(versions, purpose, speaker.id, speaker.token, nonce, introduction, encrypt)
 
 
 def command_hello() -> Hello:
     return Hello((1, FORMAT), Purpose.ADMIN, 0, 0, secrets.token_bytes(16))
-
-
-async def exchange_verdicts(link: Link, mine: Verdict) -> Verdict:
-    """Say whether we will keep the link, and give what the peer says."""
-    if link.version == 1:
-        return Verdict()
-    _send(link, mine)
-    return (await _expect(link, Verdict))[0]
 
 
 def quote(reason: str) -> str:
@@ -146,14 +159,34 @@ def _agree(mine: Hello, theirs: Hello) -> int:
     return version
 
 
-def _send(link: Link, message: Hello | Proof | Refusal | Verdict) -> bytes:
+def _turns_to_tls(channel: Channel, version: int, mine: Hello, theirs: Hello) -> bool:
+    """The proofs cover both hellos, so nobody on the path can talk the two ends out of it."""
+    return version > 1 and not channel.tls and (mine.encrypt or theirs.encrypt)
+
+
+def _mac(secret: bytes, side: bytes, transcript: list[bytes]) -> bytes:
+    return hmac.digest(secret, msgspec.msgpack.encode((side, *transcript)), "sha256")
+
+
+def _proven_secret(
+    channel: Channel, candidates: Iterable[bytes], side: bytes, transcript: list[bytes]
+) -> Steps[bytes]:
+    proof, _ = yield from _expect(channel, Proof)
+    for secret in candidates:
+        expected = _mac(secret, side, transcript)
+        if any(hmac.compare_digest(mac, expected) for mac in (proof.mac, *proof.others)):
+            return secret
+    raise ProtocolError("the secrets differ")
+
+
+def _send(channel: Channel, message: Hello | Proof | Refusal | Verdict) -> bytes:
     data = msgspec.msgpack.encode(message)
-    link.write(pack(data))
+    channel.write(pack(data))
     return data
 
 
-async def _expect(link: Link, kind: type[T]) -> tuple[T, bytes]:
-    data = await link.receive()
+def _expect(channel: Channel, kind: type[T]) -> Steps[tuple[T, bytes]]:
+    data = yield from channel.receive()
     if not isinstance(data, bytes):
         raise ProtocolError("its handshake is out of order")
     try:
@@ -165,21 +198,6 @@ async def _expect(link: Link, kind: type[T]) -> tuple[T, bytes]:
     if not isinstance(message, kind):
         raise ProtocolError("its handshake is out of order")
     return message, data
-
-
-def _context(tls: Tls, side: int) -> ssl.SSLContext:
-    context = ssl.SSLContext(side)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.verify_mode = ssl.CERT_REQUIRED
-    try:
-        context.load_cert_chain(tls.cert, tls.key, password="")
-        context.load_verify_locations(tls.ca)
-    except OSError as error:
-        raise ConfigError(
-            f"cannot load {tls.cert}, {tls.key} and {tls.ca} as a PEM certificate,"
-            f" its unencrypted key and a CA: {error}"
-        ) from None
-    return context
 
 
 _decode = msgspec.msgpack.Decoder(Hello | Proof | Refusal | Verdict).decode

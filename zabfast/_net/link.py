@@ -1,20 +1,28 @@
 """One connection, as an ordered stream of checked packets."""
 
 import asyncio
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar, cast
 
 from zabfast._native.wire.frame import Frame
-from zabfast._native.wire.inbox import Inbox
+from zabfast._net.channel import Channel, Steps
+from zabfast._net.credentials import FarEnd
+from zabfast._tcp.errors import describe
+from zabfast._tcp.names import is_loopback
+from zabfast._tcp.sockets import Sockets
+
+T = TypeVar("T")
 
 
 class Link(asyncio.BufferedProtocol):
     """At first a coroutine pulls packets with `receive`. After `attach`, they are pushed."""
 
     transport: asyncio.Transport
+    channel: Channel
+    ip: str  # of the other end
 
     def __init__(self, on_connect: Callable[["Link"], None] | None = None) -> None:
-        self.inbox = Inbox()
         self.closed: str | None = None  # why
         self.version = 0  # of the wire, once agreed
         self.silent_ticks = 0
@@ -26,22 +34,30 @@ class Link(asyncio.BufferedProtocol):
         self._drained.set()
 
     def attach(self, on_data: Callable[[], None], on_close: Callable[[], None]) -> None:
-        """`on_data` must take every packet from `inbox`."""
+        """`on_data` must take every packet from `channel`."""
         self._on_data, self._on_close = on_data, on_close
         self.transport.resume_reading()
         on_data()
 
     def write(self, packet: bytes | bytearray) -> None:
-        if not self.transport.is_closing():  # `connection_lost` comes a turn after a failed write
-            self.transport.write(packet)
+        self.channel.write(packet)
 
     async def receive(self) -> Frame | bytes:
-        while (packet := self.inbox.take()) is None:
+        return await self.run(self.channel.receive())
+
+    async def run(self, steps: Steps[T]) -> T:
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                return cast(T, end.value)
             self._raise_if_closed()
             self._readable.clear()
             self.transport.resume_reading()
             await self._readable.wait()
-        return packet
+
+    def far_end(self, sockets: Sockets) -> FarEnd:
+        return FarEnd(is_loopback(self.ip), partial(sockets.is_own_user, self.transport))
 
     async def drain(self) -> None:
         await self._drained.wait()
@@ -63,18 +79,19 @@ class Link(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        if transport.get_extra_info("sslcontext") is None:
-            # Above this mark uvloop sends at once, and not at the end of the loop's turn.
-            self.transport.set_write_buffer_limits(high=0)
+        self.channel = Channel(partial(_send, self.transport))
+        self.ip = (transport.get_extra_info("peername") or ["an unknown address"])[0]
+        # Above this mark uvloop sends at once, and not at the end of the loop's turn.
+        self.transport.set_write_buffer_limits(high=0)
         if self._on_connect:
             self._on_connect(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self.inbox.space()
+        return self.channel.space()
 
     def buffer_updated(self, nbytes: int) -> None:
         self.silent_ticks = 0
-        self.inbox.filled(nbytes)
+        self.channel.filled(nbytes)
         self._on_data()
 
     def pause_writing(self) -> None:
@@ -96,13 +113,14 @@ class Link(asyncio.BufferedProtocol):
             raise ConnectionError(self.closed)
 
 
-def describe(error: BaseException) -> str:
-    """A short cause, fit for a status line."""
-    if isinstance(error, ConnectionRefusedError):
-        return "connection refused"
-    if isinstance(error, TimeoutError):
-        return "timed out"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+def descriptors_of(links: Iterable[Link]) -> list[int]:
+    sockets = (link.transport.get_extra_info("socket") for link in links if not link.closed)
+    return [each.fileno() for each in sockets if each is not None]
+
+
+def _send(transport: asyncio.Transport, data: bytes | bytearray) -> None:
+    if not transport.is_closing():  # `connection_lost` comes a turn after a failed write
+        transport.write(data)
 
 
 def _ignore() -> None:

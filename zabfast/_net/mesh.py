@@ -1,35 +1,28 @@
 """One live link to each other node, kept up by dialling from both ends."""
 
 import asyncio
-import errno
-import ipaddress
 import logging
-import socket
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Any, Protocol
+from typing import Protocol
 
-from zabfast._address import split_address
 from zabfast._identity import Introduction
-from zabfast._net.handshake import (
-    Credentials,
-    Hello,
-    Purpose,
-    Speaker,
-    Verdict,
-    exchange_verdicts,
-    node_hello,
-    quote,
-)
-from zabfast._net.link import Link, describe
+from zabfast._net.credentials import Credentials, Purpose
+from zabfast._net.dialler import Dialler
+from zabfast._net.handshake import Hello, Speaker, Verdict, exchange_verdicts, node_hello, quote
+from zabfast._net.link import Link, descriptors_of
+from zabfast._net.port import Port
+from zabfast._net.tasks import Tasks
+from zabfast._tcp.errors import describe
+from zabfast._tcp.sockets import Sockets
+from zabfast._tcp.throttle import ThrottledLog
 from zabfast.config import Config
-from zabfast.errors import ConfigError, ProtocolError
+from zabfast.errors import ProtocolError
 
 log = logging.getLogger("zabfast")
 
-_MAX_STRANGERS = 128  # connections that have yet to prove themselves
 _FIRST_RETRY_SECONDS = 0.01
 _YOUNG_SECONDS = 1.0  # a link that dies sooner counts as one more failed attempt
 
@@ -61,61 +54,34 @@ class Mesh:
     def __init__(
         self,
         config: Config,
-        loop: asyncio.AbstractEventLoop,
+        sockets: Sockets,
         random: Random,
         listener: Listener,
         serve_admin: Callable[[Link], Awaitable[None]],
     ) -> None:
-        self._config, self._loop, self._random = config, loop, random
-        self._listener, self._serve_admin = listener, serve_admin
-        self._credentials = Credentials(config.secret, config.tls)
-        self._patience = min(2 * config.timeout, 10)  # for connecting and the handshake
-        self._server: asyncio.Server | None = None
+        self._config, self._sockets, self._random = config, sockets, random
+        self._listener = listener
+        self._patience = min(2 * config.timeout, 10)  # for each of connecting, proofs and verdicts
+        credentials = Credentials.of(config)
+        self._dialler = Dialler(credentials, self._patience, sockets)
+        self.port = Port(
+            config,
+            sockets,
+            credentials,
+            listener,
+            self._patience,
+            {Purpose.PEER: self._answer, Purpose.ADMIN: lambda link, _: serve_admin(link)},
+        )
+        self._log = ThrottledLog(log, sockets.time)
+        self._tasks = Tasks()
         self._closed = False
         self._addresses: Mapping[int, str] = {}
         self._origins: dict[int, _Origin] = {}
         self._dialling: set[int] = set()
         self._delays: dict[int, float] = {}  # before the next attempt to dial
-        self._strangers: dict[Link, None] = {}  # oldest first
-        self._admins: set[Link] = set()
-        self._tasks: dict[asyncio.Task[None], None] = {}
-        self._refusals: dict[int, str] = {}  # the latest that was logged, for each id
+        self._candidates: dict[Link, None] = {}  # dialled and proven, but awaiting the verdicts
         self.links: dict[int, Link] = {}
         self.problems: dict[int, str] = {}  # why there is no link
-        self.address = ""  # as bound
-        self.exposed = False  # other machines can reach it
-
-    async def bind(self) -> None:
-        config, loop = self._config, self._loop
-        host, port = split_address(config.bind_address)
-        try:
-            found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            hosts = sorted({str(each[4][0]) for each in found})
-            self.exposed = not all(ipaddress.ip_address(each).is_loopback for each in hosts)
-            if self.exposed and not (config.secret or config.tls):
-                raise ConfigError(
-                    f"{config.bind_address} is reachable from other machines, so anyone could"
-                    " write to this node: give every node the same secret=, or tls="
-                )
-            context = self._credentials.server_context
-            self._server = await loop.create_server(
-                partial(Link, self._on_accept),
-                hosts,
-                port,
-                ssl=context,
-                ssl_handshake_timeout=self._patience if context else None,
-            )
-            port = port or self._server.sockets[0].getsockname()[1]
-            self.address = f"{config.bind_address.rpartition(':')[0]}:{port}"
-        except OSError as error:
-            remedy = (
-                "stop whatever is using the port, or choose another"
-                if error.errno == errno.EADDRINUSE
-                else "if this machine is reached through NAT, set listen= to a local address"
-            )
-            raise ConfigError(
-                f"cannot listen on {config.bind_address}: {describe(error)}; {remedy}"
-            ) from None
 
     def reach(self, addresses: Mapping[int, str]) -> None:
         """Dial these nodes from now on. Any other that proves itself may still dial us."""
@@ -131,49 +97,41 @@ class Mesh:
                 link.close(f"silent for {self._config.timeout:g} s")
 
     def descriptors(self) -> list[int]:
-        links = (*self.links.values(), *self._strangers, *self._admins)
-        sockets = [link.transport.get_extra_info("socket") for link in links if not link.closed]
-        sockets += self._server.sockets if self._server else ()
-        return [each.fileno() for each in sockets if each is not None]
+        return [
+            *descriptors_of((*self.links.values(), *self._candidates)),
+            *self.port.descriptors(),
+        ]
 
     def close(self) -> None:
         self._closed = True
-        if self._server:
-            self._server.close()
-            self._server = None
-        for link in (*self.links.values(), *self._strangers, *self._admins):
+        self.port.close()
+        for link in (*self.links.values(), *self._candidates):
             link.close("this node has stopped")
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
 
     async def wait_closed(self) -> None:
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(coroutine)
-        self._tasks[task] = None
-        task.add_done_callback(self._tasks.pop)
+        await self._tasks.wait()
+        await self.port.wait_closed()
 
     def _lacks(self, peer: int) -> bool:
-        return peer in self._addresses and peer not in self.links and self._server is not None
+        return peer in self._addresses and peer not in self.links and self.port.is_open
 
     def _keep_dialling(self, peer: int) -> None:
         if self._lacks(peer) and peer not in self._dialling:
             self._dialling.add(peer)
-            self._spawn(self._dial(peer))
+            self._tasks.spawn(self._dial(peer))
 
     async def _dial(self, peer: int) -> None:
         while True:
             delay = self._delays.get(peer, 0)
-            await self._sleep(delay * self._random.uniform(0.5, 1))
+            await self._sockets.sleep(delay * self._random.uniform(0.5, 1))
             if not self._lacks(peer):
                 self._dialling.remove(peer)
                 return
             self._delays[peer] = min(max(2 * delay, _FIRST_RETRY_SECONDS), self._config.timeout / 2)
             try:
-                async with asyncio.timeout(self._patience):
-                    await self._dial_once(peer, self._addresses[peer])
-            except (OSError, UnicodeError, ProtocolError) as error:
+                await self._dial_once(peer, self._addresses[peer])
+            except (OSError, ProtocolError) as error:
                 if peer not in self.links:
                     alarming = not isinstance(error, ConnectionError)
                     self._note(peer, describe(error), alarming=alarming)
@@ -181,9 +139,9 @@ class Mesh:
                     self._listener.on_peer_down(peer)
 
     async def _dial_once(self, peer: int, address: str) -> None:
-        mine = node_hello(self._listener, Purpose.PEER, peer)
-        link, hello = await self._credentials.dial(address, mine, self._loop)
-        self._strangers[link] = None
+        greet = partial(node_hello, self._listener, Purpose.PEER, peer)
+        link, hello = await self._dialler.dial(address, greet)
+        self._candidates[link] = None
         try:
             if hello.node != peer:
                 raise ProtocolError(f"{address} is node {hello.node}")
@@ -192,58 +150,20 @@ class Mesh:
             link.close("it was refused", flush=True)
             raise
         finally:
-            self._strangers.pop(link, None)
+            del self._candidates[link]
 
-    async def _sleep(self, seconds: float) -> None:
-        """On the node's own timers, which the simulator can pause."""
-        woken = asyncio.Event()
-        timer = self._loop.call_later(seconds, woken.set)
-        try:
-            await woken.wait()
-        finally:
-            timer.cancel()
-
-    def _on_accept(self, link: Link) -> None:
-        if self._closed:
-            link.close("this node has stopped")
-            return
-        if len(self._strangers) >= _MAX_STRANGERS:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
-            oldest.close("too many unproven connections")
-        self._strangers[link] = None
-        self._spawn(self._answer(link))
-
-    async def _answer(self, link: Link) -> None:
-        try:
-            async with asyncio.timeout(self._patience):
-                hello = await self._credentials.answer(link, self._listener)
-                if hello.purpose is Purpose.PEER:
-                    await self._admit(link, hello, hello.node)
-                    return
-        except (OSError, ProtocolError) as error:
-            log.debug("node %d refused a connection: %s", self._config.id, describe(error))
-            link.close(describe(error), flush=True)
-            return
-        finally:
-            self._strangers.pop(link, None)
-        self._admins.add(link)
-        try:
-            await self._serve_admin(link)
-        except (OSError, ProtocolError) as error:
-            log.debug("node %d lost a command: %s", self._config.id, describe(error))
-        finally:
-            self._admins.discard(link)
-            link.close("done", flush=True)
+    async def _answer(self, link: Link, hello: Hello) -> None:
+        await self._admit(link, hello, hello.node)
 
     async def _admit(self, link: Link, hello: Hello, dialler: int) -> None:
         """Make this the link to a peer that has proved itself, unless either side refuses."""
-        peer = hello.node
-        mine = await self._judge(hello)
-        if mine.refusal and self._refusals.get(peer) != mine.refusal:
-            self._refusals[peer] = mine.refusal
-            log.warning("node %d refuses a node %d: %s", self._config.id, peer, mine.refusal)
-        theirs = await exchange_verdicts(link, mine)
+        async with asyncio.timeout(self._patience):
+            mine = await self._judge(hello)
+            if mine.refusal:
+                self._log.write(
+                    f"node {self._config.id} refuses a node {hello.node}: {mine.refusal}"
+                )
+            theirs = await link.run(exchange_verdicts(link.channel, link.version, mine))
         if theirs.clone:
             self._listener.on_clone()
         if refusal := mine.refusal or (theirs.refusal and f"refused: {quote(theirs.refusal)}"):
@@ -281,7 +201,7 @@ class Mesh:
         if holder:
             self.links[peer].close("replaced")
         self.links[peer] = link
-        self._origins[peer] = _Origin(hello, dialler, self._loop.time())
+        self._origins[peer] = _Origin(hello, dialler, self._sockets.time())
         self.problems.pop(peer, None)
         self._listener.on_link_up(peer)
         if not link.closed:
@@ -290,7 +210,7 @@ class Mesh:
     def _on_close(self, peer: int) -> None:
         link = self.links.pop(peer)
         # A handshake alone must not end the backoff: the fault may lie in what follows it.
-        if self._loop.time() - self._origins.pop(peer).time >= _YOUNG_SECONDS:
+        if self._sockets.time() - self._origins.pop(peer).time >= _YOUNG_SECONDS:
             self._delays[peer] = _FIRST_RETRY_SECONDS
         if not self._closed:
             self._note(peer, link.closed or "", alarming=False)
@@ -301,4 +221,4 @@ class Mesh:
         if self.problems.get(peer) != problem:
             self.problems[peer] = problem
             level = logging.WARNING if alarming else logging.INFO
-            log.log(level, "node %d has no link to node %d: %s", self._config.id, peer, problem)
+            self._log.write(f"node {self._config.id} has no link to node {peer}: {problem}", level)

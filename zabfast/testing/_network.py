@@ -1,11 +1,15 @@
 """TCP as a node sees it: ordered bytes with delay, which a partition holds up and a reset loses."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from ipaddress import IPv4Address
 from random import Random
+from socket import gaierror
 from typing import Any, Protocol
 
+from zabfast._tcp.sockets import Connection, OnAnswer
 from zabfast.testing._loop import VirtualLoop
 
 ProtocolFactory = Callable[[], asyncio.BufferedProtocol]
@@ -13,6 +17,7 @@ ProtocolFactory = Callable[[], asyncio.BufferedProtocol]
 
 class Process(Protocol):
     id: int
+    alive: bool
     powered: bool
 
     def run(self, callback: Callable[[], None]) -> None:
@@ -24,7 +29,13 @@ class Network:
         self.loop, self.random = loop, random
         self.max_delay = 0.001
         self.blocked: set[tuple[int, int]] = set()  # (from, to)
-        self.local_address = "127.0.0.1"  # what a node finds its own name to mean
+        self.subnet = IPv4Address("127.0.0.0")  # beyond loopback, links are encrypted
+        self.lookup_seconds: dict[int, float] = {}  # for each host's name that is slow
+        self.lookup_errors: dict[int, int] = {}  # EAI_NONAME or EAI_AGAIN
+        self.dead_addresses: dict[int, int] = {}  # how many come first in a host's answer
+        self.lookups: Counter[tuple[int, int]] = Counter()  # under way: (by, for)
+        self._hosts: dict[str, int] = {}
+        self._numbers: dict[int, int] = {}
         self.misroutes: dict[int, int] = {}  # a host's name leads to another host
         self.listeners: dict[int, tuple[Process, ProtocolFactory]] = {}
         self.sockets: dict[Socket, None] = {}
@@ -32,6 +43,17 @@ class Network:
 
     def delay(self) -> float:
         return self.max_delay * (0.05 + self.random.random() ** 3)
+
+    def ip_of(self, host: int) -> str:
+        ip = str(self.subnet + self._numbers.setdefault(host, len(self._numbers) + 1))
+        self._hosts[ip] = host
+        return ip
+
+    def answer(self, host: int) -> list[str] | OSError:
+        if host in self.lookup_errors:
+            return gaierror(self.lookup_errors[host], "the lookup failed")
+        dead = [str(self.subnet + (1 << 20) + n) for n in range(self.dead_addresses.get(host, 0))]
+        return [*dead, self.ip_of(host)]
 
     def hold(self, retry: Callable[[], None]) -> None:
         self._held.append(retry)
@@ -42,9 +64,11 @@ class Network:
         for retry in held:
             self.loop.after(self.delay(), retry)
 
-    async def connect(self, source: Process, target: int, factory: ProtocolFactory) -> "Socket":
+    async def connect(self, source: Process, ip: str, factory: ProtocolFactory) -> "Socket":
         await asyncio.sleep(self.delay())
-        target = self.misroutes.get(target, target)
+        if ip not in self._hosts:
+            await asyncio.Future()  # no answer ever comes
+        target = self.misroutes.get(self._hosts[ip], self._hosts[ip])
         if {(source.id, target), (target, source.id)} & self.blocked:
             await asyncio.sleep(1)  # until the SYN would be sent again
             raise TimeoutError
@@ -62,6 +86,57 @@ class Network:
             if socket.process.id == one and other in (None, socket.other.process.id):
                 socket.reset()
                 socket.other.reset()
+
+
+class SimulatedSockets:
+    """One process's `Sockets`, and its one `Listening`."""
+
+    def __init__(self, network: Network, process: Process) -> None:
+        self._network, self._process, self.time = network, process, network.loop.time
+        self.addresses: list[tuple[str, int]] = []
+
+    async def sleep(self, seconds: float) -> None:
+        woken = asyncio.Event()
+        timer = self._network.loop.call_later(seconds, self._process.run, woken.set)
+        try:
+            await woken.wait()
+        finally:
+            timer.cancel()
+
+    def look_up(self, name: str, on_answer: OnAnswer) -> None:
+        network, host = self._network, int(name.removeprefix("node-"))
+        network.lookups[self._process.id, host] += 1
+
+        def end() -> None:
+            network.lookups[self._process.id, host] -= 1
+            on_answer(network.answer(host))
+
+        if seconds := network.lookup_seconds.get(host):
+            network.loop.after(seconds, partial(self._process.run, end))
+        else:
+            end()
+
+    async def connect(self, ip: str, port: int, factory: ProtocolFactory) -> Connection:
+        socket = await self._network.connect(self._process, ip, factory)
+        return socket, socket.protocol
+
+    def listen(
+        self, ips: Sequence[str], port: int, factory: ProtocolFactory, *limits: Any
+    ) -> "SimulatedSockets":
+        if self._process.alive:
+            self._network.listeners[self._process.id] = self._process, factory
+        self.addresses = [(ips[-1], port)]
+        return self
+
+    def is_own_user(self, transport: asyncio.Transport) -> bool:
+        return True
+
+    def descriptors(self) -> list[int]:
+        return []
+
+    def close(self) -> None:
+        if self._network.listeners.get(self._process.id, (None,))[0] is self._process:
+            del self._network.listeners[self._process.id]
 
 
 class Socket(asyncio.Transport):
@@ -101,6 +176,9 @@ class Socket(asyncio.Transport):
         self._in_flight.clear()
         self._arrived.append(b"")
         self._network.loop.call_later(self._network.delay(), self.process.run, self._read)
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return (self._network.ip_of(self.other.process.id), 1) if name == "peername" else default
 
     def is_closing(self) -> bool:
         return self._closed

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import Any, cast
+from typing import Any
 
 from zabfast._native.disk.worker import Worker
 from zabfast.testing._disk import Disk, SimulatedDirectory
-from zabfast.testing._network import Network, ProtocolFactory
+from zabfast.testing._network import Network, SimulatedSockets
 
 _EPOCH_SECONDS = 1_800_000_000  # where the simulated wall clock starts
 _MAX_SKEW_SECONDS = 2
@@ -31,6 +31,7 @@ class Process:
         self._network, self._loop, self._disk = network, network.loop, disk
         self._directory = SimulatedDirectory(disk, f"node-{id}")
         self._skew = self.random.uniform(0, _MAX_SKEW_SECONDS)
+        self.sockets = SimulatedSockets(network, self)
         self.workers: list[Worker] = []
         self._deferred: list[Callable[[], None]] = []
 
@@ -45,7 +46,7 @@ class Process:
     def die(self) -> None:
         self.alive = False
         self._directory.close()
-        self.close()
+        self.sockets.close()
         for socket in list(self._network.sockets):
             if socket.process is self:
                 socket.close()
@@ -56,10 +57,6 @@ class Process:
             self.run(callback)
 
     # The Host
-
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        return cast(asyncio.AbstractEventLoop, self)
 
     @property
     def scheduler(self) -> "Process":
@@ -110,7 +107,7 @@ class Process:
     def disk_delay(self) -> float:
         return self.max_disk_delay * (0.05 + self.random.random() ** 3)
 
-    # The part of a loop, and of a server, that a node uses
+    # The Scheduler
 
     def time(self) -> float:
         return self._loop.now
@@ -120,21 +117,3 @@ class Process:
 
     def call_later(self, delay: float, callback: Callable[..., None], *args: Any) -> asyncio.Handle:
         return self._loop.call_later(delay, self.run, partial(callback, *args))
-
-    async def getaddrinfo(self, host: str, port: int, **options: Any) -> list[tuple[Any, ...]]:
-        return [(None, None, None, None, (self._network.local_address, port))]
-
-    async def create_server(self, factory: ProtocolFactory, *where: Any, **options: Any) -> Any:
-        if self.alive:
-            self._network.listeners[self.id] = self, factory
-        return self
-
-    async def create_connection(
-        self, factory: ProtocolFactory, host: str, port: int, **options: Any
-    ) -> tuple[asyncio.Transport, asyncio.BufferedProtocol]:
-        socket = await self._network.connect(self, int(host.removeprefix("node-")), factory)
-        return socket, socket.protocol
-
-    def close(self) -> None:
-        if self._network.listeners.get(self.id, (None,))[0] is self:
-            del self._network.listeners[self.id]

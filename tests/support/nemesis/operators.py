@@ -7,7 +7,9 @@ import zabfast
 from zabfast._admin import messages as m
 from zabfast._admin import seed
 from zabfast._native.wire.frame import Frame
-from zabfast._net.handshake import Credentials, command_hello
+from zabfast._net.credentials import Credentials
+from zabfast._net.dialler import Dialler
+from zabfast._net.handshake import command_hello
 from zabfast._storage.recovery import examine, scan_log
 from zabfast._storage.state import read_state
 from zabfast.testing._process import Process, address_of
@@ -138,7 +140,8 @@ class Operators:
     async def _take_backup(self, id):
         cluster = self.cluster
         laptop = Process(999, cluster.network, None, None)
-        link, _ = await Credentials(None, None).dial(address_of(id), command_hello(), laptop.loop)
+        dialler = Dialler(Credentials(None, None), 30, laptop.sockets)
+        link, _ = await dialler.dial(address_of(id), command_hello)
         link.write(m.encode(m.Backup(True, 30)))
         manifest, parts = m.decode(await link.receive(), m.REPLIES).manifest, []
         while True:
