@@ -68,3 +68,4 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     """The sender's membership names `to`."""
     sighting: Sighting | None
     """What the sender remembers of `to`."""
+    fault: Fault | None = None

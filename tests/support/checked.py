@@ -331,6 +331,8 @@ class CheckedCluster(Cluster):
             tail = self.store(host).tail
             self.require(tail.zxid >= max(self._history, default=0), f"epoch {epoch} lacks entries")
             self._memberships = [tail.membership]
+            if not tail.membership_zxid:  # the founder's config decided who observes
+                self._membership = tail.membership
 
     def _on_apply(self, host, frame):
         if frame.previous not in self._history and frame.last > self._membership.inherited:

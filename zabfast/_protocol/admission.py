@@ -76,6 +76,7 @@ class Admission:
             to,
             membership.is_founded and to in membership.members,
             self._context.witness.sightings.get(to),
+            identity.fault,
         )
 
     def is_foreign(self, cluster: int) -> bool:
@@ -106,7 +107,8 @@ class Admission:
         if holder is None or holder.established:
             return False
         pin = membership.pins.get(id)
-        return newcomer.directory == pin and (holder.directory != pin or holder.fault is not None)
+        may_vote = newcomer.directory == pin and not newcomer.fault
+        return may_vote and (holder.directory != pin or holder.fault is not None)
 
     def is_clone(self, id: int, newcomer: Introduction) -> bool:
         """Asked once the holder of that id's link has proved to be alive.
@@ -115,8 +117,10 @@ class Admission:
         the later one is running on a copy.
         """
         holder = self._context.heard.get(id)
-        if holder is None or holder.fault or holder.directory != newcomer.directory:
+        if holder is None or holder.directory != newcomer.directory:
             return False
+        if holder.fault and not newcomer.fault:
+            return False  # the holder is known to be the copy
         return holder.durable.start.count <= newcomer.start.count
 
     def on_clone(self) -> None:

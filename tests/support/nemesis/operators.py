@@ -147,6 +147,7 @@ class Operators:
         while True:
             packet = await link.receive()
             part = packet if isinstance(packet, Frame) else m.decode(packet, m.REPLIES)
+            assert not isinstance(part, m.Failure), part.reason
             if isinstance(part, m.End):
                 link.close("done")
                 return manifest, parts
