@@ -137,7 +137,7 @@ class Operators:
         cluster.begin_era(id, [each for each in cluster.history() if each.last <= manifest.end])
         cluster.reached["restore"] += 1
 
-    async def _take_backup(self, id):
+    async def _take_backup(self, id, may_retry=True):
         cluster = self.cluster
         laptop = Process(999, cluster.network, None, None)
         dialler = Dialler(Credentials(None, None), 30, laptop.sockets)
@@ -147,7 +147,11 @@ class Operators:
         while True:
             packet = await link.receive()
             part = packet if isinstance(packet, Frame) else m.decode(packet, m.REPLIES)
-            assert not isinstance(part, m.Failure), part.reason
+            if isinstance(part, m.Failure):
+                assert may_retry and "try again" in part.reason, part.reason
+                link.close("done")
+                await asyncio.sleep(1)  # for the snapshots that it is still taking
+                return await self._take_backup(id, may_retry=False)
             if isinstance(part, m.End):
                 link.close("done")
                 return manifest, parts
