@@ -246,7 +246,7 @@ async def test_a_stalled_backup_holds_little_and_is_told_when_overtaken(cluster)
         await link.receive()
         await node.trim(last, 60)
         await until(lambda: node._replica._store.snapshot_zxid >= last)
-        (held,) = node._replica._links._mesh._admins
+        (held,) = node._replica._links._mesh.port._served
         assert held.transport.get_write_buffer_size() < 2 << 20
 
         while not isinstance(packet := await link.receive(), bytes):
@@ -261,7 +261,7 @@ async def test_an_interrupted_backup_leaves_no_file(cluster, tmp_path, how):
     await cluster.start(1, voters=[1, 2, 3])  # with no quorum, the backup waits
     (shelf := tmp_path / "shelf").mkdir()
     process = await launch("backup", cluster.at[1], shelf / "b", "--timeout", 60)
-    await until(lambda: cluster[1].node._replica._links._mesh._admins)
+    await until(lambda: cluster[1].node._replica._links._mesh.port._served)
     if how:
         process.send_signal(how)
     else:
