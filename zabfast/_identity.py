@@ -20,6 +20,17 @@ class Fault(enum.StrEnum):
     """It founded a cluster alone, but it is the wiped member of another."""
 
 
+class Disk(enum.StrEnum):
+    """Whether a running node can write to its directory."""
+
+    SOUND = "sound"
+    FULL = "full"
+    """A plain log has little more room left than a trim needs."""
+    STALLED = "stalled"
+    STARVED = "starved"
+    """It cannot open a file, because its process has no descriptor left."""
+
+
 class Start(msgspec.Struct, array_like=True, frozen=True):
     """One run of a node. Copies of a directory count on alike, but draw different tokens."""
 

@@ -119,6 +119,9 @@ class BlockingNode(Generic[M]):
     def address(self) -> str:
         return self._node.address
 
+    def now(self) -> float:
+        return self._on_loop(self._node.now)
+
     def status(self) -> Status:
         return self._on_loop(self._node.status)
 

@@ -47,3 +47,7 @@ class DataDamaged(ZabError):
 
 class ProtocolError(ZabError):
     """A peer or a command sent something invalid, or could not prove who it is."""
+
+
+class OutOfDescriptors(OSError):
+    """A file could not be opened just now. The node tries again, and no caller sees this."""

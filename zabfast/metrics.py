@@ -14,6 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from zabfast._identity import Disk
 from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol.messages import Role
 from zabfast.node import Node
@@ -58,6 +59,9 @@ class NodeCollector(Collector):
 def _of_status(status: Status) -> Iterator[Metric]:
     for name, meaning, value in [
         ("has_quorum", "1 while in step with an established leader.", status.leader is not None),
+        ("ready", "1 while writes can commit through this node.", status.ready),
+        ("tolerance", "How many more voters could fail.", status.tolerance),
+        ("problem", "1 while the status names a problem.", status.problem is not None),
         ("epoch", "The epoch of the latest leader that this node synced with.", status.epoch),
         ("voters", "Voters in the cluster.", len(status.voters)),
         ("observers", "Observers in the cluster.", len(status.observers)),
@@ -67,6 +71,11 @@ def _of_status(status: Status) -> Iterator[Metric]:
 
     roles = {role.value: role is status.role for role in Role}
     yield _gauges("role", "1 for this node's role.", "role", roles)
+    disks = {disk.value: disk is status.disk for disk in Disk}
+    yield _gauges("disk", "1 for the condition of this node's disk.", "condition", disks)
+    if status.clock_skew is not None:
+        meaning = "How far this host's clock is ahead of replicated time."
+        yield GaugeMetricFamily(_PREFIX + "clock_skew_seconds", meaning, status.clock_skew)
     # A whole zxid would lose its low bits in a float.
     zxids = {"logged": status.logged, "committed": status.committed, "applied": status.applied}
     for half, of in [("epoch", epoch_of), ("counter", counter_of)]:
@@ -78,6 +87,10 @@ def _of_status(status: Status) -> Iterator[Metric]:
     lags = {id: peer.lag for id, peer in peers.items() if peer.lag is not None}
     yield _gauges("peer_connected", "1 while there is a link to the peer.", "peer", connected)
     yield _gauges("peer_lag_entries", "Entries that the peer has yet to apply.", "peer", lags)
+    ready = {id: peer.ready for id, peer in peers.items()}
+    sound = {id: peer.disk is Disk.SOUND for id, peer in peers.items() if peer.disk}
+    yield _gauges("peer_ready", "1 while the peer is in step, and can write.", "peer", ready)
+    yield _gauges("peer_disk_sound", "0 while the peer says that it cannot write.", "peer", sound)
 
 
 def _of_stats(stats: Stats) -> Iterator[Metric]:

@@ -171,6 +171,10 @@ class Node(Generic[M]):
         """Where the peer port is bound. It tells the port if the config says 0."""
         return self._replica.address
 
+    def now(self) -> float:
+        """Replicated time, in seconds since 1970: about what an entry proposed now would carry."""
+        return self._replica.now()
+
     def status(self) -> Status:
         return self._replica.status()
 
@@ -180,7 +184,7 @@ class Node(Generic[M]):
     def changed(self) -> Awaitable[Status]:
         """The first status after this call with another role, leader, epoch or set of members.
 
-        A peer that connects or disconnects counts, and so does stopping.
+        A peer that connects or disconnects counts, and so do a change of `ready` and stopping.
         """
         self._replica.check_running()
         return self._next_status(_outline(self.status()))
@@ -243,7 +247,7 @@ async def _either(task: asyncio.Future[Any], change: asyncio.Future[None]) -> No
 def _outline(status: Status) -> object:
     connected = [id for id, peer in status.peers.items() if peer.connected]
     members = status.voters, status.observers, status.vacant
-    return status.role, status.leader, status.epoch, members, connected
+    return status.role, status.leader, status.epoch, members, connected, status.ready
 
 
 def _check_zxid(zxid: int) -> int:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from zabfast._identity import Disk
 from zabfast._protocol.messages import Role
 
 
@@ -16,6 +17,11 @@ class PeerStatus(msgspec.Struct, frozen=True):
     problem: str | None
     votes: bool = False
     """It is connected, and its directory is the one that the membership counts as a voter."""
+    ready: bool = False
+    """It is in step with this node's leader, can write, and votes if it has a seat."""
+    clock_skew: float | None = None
+    """Seconds by which its clock is ahead of replicated time, to a tenth."""
+    disk: Disk | None = None
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -39,6 +45,13 @@ class Status(msgspec.Struct, frozen=True):
     """Those of `voters` whose seats await a directory, and are outside every quorum."""
     version: int = 0
     """The state machine's version in force."""
+    ready: bool = False
+    """Writes can commit through this node, which has caught up, and votes if it has a seat."""
+    tolerance: int = 0
+    """How many more voters could fail, with writes going on."""
+    clock_skew: float | None = None
+    """Seconds by which this host's clock is ahead of replicated time, to a tenth."""
+    disk: Disk = Disk.SOUND
 
 
 class Distribution(msgspec.Struct, frozen=True):

@@ -51,6 +51,20 @@ async def test_status_shows_the_cluster_and_exits_by_its_quorum(cluster):
     assert "no quorum" in timed_out.err
 
 
+async def test_a_check_tells_a_probe_from_a_rolling_restart(cluster):
+    await cluster.found(1, 2, 3)
+    check = "status", cluster.at[1], "--check"
+    assert (await command(*check, "--all")).out == "every voter is ready\n"
+    await cluster[3].close()
+    await until(lambda: "next failure" in (cluster[1].node.status().problem or ""))
+    assert "ready, but the next failure would stop writes (3: " in (await command(*check)).out
+    assert "not every voter is ready (3: " in (await command(*check, "--all", exits=4)).out
+    await cluster[2].close()
+    await until(lambda: not cluster[1].node.status().ready)
+    assert "not ready: no quorum" in (await command(*check, exits=3)).out
+    await command(*check, "--watch", exits=2)
+
+
 async def test_members_change_and_the_leadership_moves(cluster):
     await cluster.found(1)
     await cluster.start(2, voters=[1])

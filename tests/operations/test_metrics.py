@@ -27,10 +27,18 @@ async def test_the_figures_follow_the_node(cluster):
     registry = registry_for(node)
     await node.transfer_leadership(1)
     zxids = await node.propose_many([b"a"] * 100)
-    await until(lambda: node.status().peers[2].lag == 0)
+    await until(lambda: node.status().peers[2].lag == 0 and node.status().tolerance)
     seen = scrape(registry)
     expected = {
         "zabfast_has_quorum": 1,
+        "zabfast_ready": 1,
+        "zabfast_tolerance": 1,
+        "zabfast_problem": 0,
+        "zabfast_disk sound": 1,
+        "zabfast_disk stalled": 0,
+        "zabfast_peer_ready 2": 1,
+        "zabfast_peer_disk_sound 2": 1,
+        "zabfast_clock_skew_seconds": node.status().clock_skew,
         "zabfast_role leading": 1,
         "zabfast_role following": 0,
         "zabfast_position_epoch applied": zxids[-1] >> 32,
@@ -50,6 +58,7 @@ async def test_the_figures_follow_the_node(cluster):
     await until(lambda: not any(peer.connected for peer in node.status().peers.values()))
     seen = scrape(registry)
     assert seen["zabfast_has_quorum"] == seen["zabfast_peer_connected 2"] == 0
+    assert (seen["zabfast_ready"], seen["zabfast_problem"]) == (0, 1)
 
 
 async def test_a_scrape_from_another_thread_reads_the_node_on_its_loop(cluster):

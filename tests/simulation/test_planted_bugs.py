@@ -1,11 +1,7 @@
 """The simulator's checks can fail: each of these real bugs, planted alone, must be caught."""
 
-import inspect
-import sys
-import textwrap
-
 import pytest
-from support.nemesis.run import simulate
+from support.planting import require_caught
 
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.barriers import Barriers
@@ -137,36 +133,7 @@ BUGS = {
 }
 
 
-def plant(monkeypatch, edits):
-    sources = {}
-    for owner, name, correct, wrong in edits:
-        function = vars(owner)[name]
-        source = sources.get((owner, name)) or textwrap.dedent(
-            inspect.getsource(getattr(function, "fget", function))
-        )
-        assert source.count(correct) == 1, f"{owner.__name__}.{name} has changed"
-        sources[owner, name] = source.replace(correct, wrong)
-    for (owner, name), source in sources.items():
-        planted, module = {}, owner if inspect.ismodule(owner) else sys.modules[owner.__module__]
-        exec(source, vars(module), planted)
-        monkeypatch.setattr(owner, name, planted[name])
-
-
-def first_failing_seed():
-    for seed in range(1500):
-        try:
-            simulate(seed)
-        except Exception as error:
-            print(f"caught by seed {seed}: {error!r:.150}")
-            return seed
-    return None
-
-
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", BUGS)
 def test_the_simulator_catches(name):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        plant(monkeypatch, BUGS[name])
-        seed = first_failing_seed()
-    assert seed is not None
-    simulate(seed)  # so it was the bug that failed it
+    require_caught(BUGS[name])

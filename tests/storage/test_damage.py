@@ -1,9 +1,14 @@
-"""Spoiled files: a lone node refuses and names the file, and one with peers recovers from them."""
+"""Spoiled files: a lone node refuses and names the file, and one with peers recovers from them.
+
+Either goes on by itself if its snapshot covers the damage.
+"""
 
 import asyncio
 import os
 import re
-from contextlib import AsyncExitStack, suppress
+import shutil
+from contextlib import AsyncExitStack, closing
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -12,9 +17,11 @@ from support.datadir import History, flipped, lone, numbered, records, segments,
 from support.embedding import configs, leader_of, running
 from support.waiting import until
 
-from zabfast import DataDamaged, Node, Stopped
+from zabfast import Compacted, DataDamaged, Node, Stopped
+from zabfast._storage import set_aside
+from zabfast._storage.files import DiskDirectory
 
-ENTRIES = numbered(40)
+ENTRIES = numbered(46)
 SMALL = {"snapshot_bytes": 4096}
 
 
@@ -25,6 +32,13 @@ async def fill(nodes, entries=ENTRIES):
     await asyncio.gather(*map(datadir.snapshot_written, nodes))
 
 
+async def add_two_segments(config, entries):
+    """Which no snapshot covers."""
+    for part in entries[:3], entries[3:]:
+        async with Node(replace(config, snapshot_bytes=1 << 20), History()) as node:
+            await datadir.write_each(node, part)
+
+
 def snapshot(path):
     return path / datadir.header(path / "state")["snapshot"]
 
@@ -32,7 +46,8 @@ def snapshot(path):
 @pytest.fixture
 async def path(tmp_path):
     async with Node(lone(tmp_path / "data", **SMALL), History()) as node:
-        await fill([node])
+        await fill([node], ENTRIES[:-6])
+    await add_two_segments(node.config, ENTRIES[-6:])
     assert stored(tmp_path / "data") == ENTRIES
     return tmp_path / "data"
 
@@ -99,7 +114,7 @@ def misplace(file):
 FILES = {
     "state": lambda path: path / "state",
     "snapshot": snapshot,
-    "oldest segment": lambda path: next(filter(records, segments(path))),
+    "closed segment": lambda path: segments(path)[-2],
     "newest segment": lambda path: segments(path)[-1],
 }
 
@@ -115,8 +130,66 @@ async def test_a_lone_node_refuses_to_start_and_changes_nothing(path, which, spo
     assert datadir.fingerprint(path) == before
 
 
-async def test_no_segment_can_go_missing_unnoticed(path):
-    for file in segments(path):
+def covered(path):
+    """Each record that the snapshot covers, with its segment."""
+    end = datadir.header(snapshot(path))["ledger"]["zxid"]
+    return [
+        (file, record)
+        for file in segments(path)
+        for index, record in enumerate(records(file), 1)
+        if datadir.header(file)["base"] + index <= end
+    ]
+
+
+def needed(path):
+    """The segments that hold anything beyond the snapshot."""
+    end = datadir.header(snapshot(path))["ledger"]["zxid"]
+    first = max(i for i, file in enumerate(segments(path)) if datadir.header(file)["base"] <= end)
+    return segments(path)[first:]
+
+
+async def test_rot_in_any_record_that_the_snapshot_covers_does_not_stop_a_lone_node(path):
+    places = covered(path)
+    assert {file in needed(path) for file, _ in places} == {True, False}
+    for number, (file, record) in enumerate(places):
+        copy = shutil.copytree(path, path.with_name(str(number)))
+        datadir.flip(copy / file.name, (record.start, record.start + 110)[number % 2])
+        for _ in range(2):
+            assert await served(copy) == ENTRIES
+        assert not list(copy.glob("damaged-*"))
+
+
+@pytest.mark.parametrize("spoil", [os.remove, halve, misplace])
+async def test_nor_does_the_loss_of_a_segment_that_it_covers(path, spoil):
+    file, _ = covered(path)[0]
+    assert file not in needed(path)
+    spoil(file)
+    assert await served(path) == ENTRIES
+    assert stored(path) == ENTRIES  # by which nothing is forgiven
+
+
+async def test_damage_that_reaches_one_entry_beyond_the_snapshot_is_refused(path):
+    file, last = covered(path)[-1]
+    datadir.overwrite(file, last.start, bytes(last.end - last.start + 8))
+    with pytest.raises(DataDamaged, match=f"damaged at offset {last.start}"):
+        await served(path)
+
+
+async def test_covered_rot_that_a_subscriber_meets_only_ends_the_subscription(path):
+    async with Node(lone(path, **SMALL), History()) as node:
+        await node.sync()
+        file, record = covered(path)[-1]
+        datadir.flip(file, record.start)
+        with pytest.raises(Compacted) as error:
+            async for _ in node.subscribe(datadir.header(file)["base"]):
+                pass
+        rest = await anext(node.subscribe(error.value.oldest))
+        assert rest[0] == ENTRIES[(error.value.oldest & 0xFFFF) - 1]  # a session came first
+        await node.propose(b"it goes on")
+
+
+async def test_no_segment_that_is_needed_can_go_missing_unnoticed(path):
+    for file in needed(path):
         file.rename(path / "elsewhere")
         with pytest.raises(DataDamaged, match=f"{file.name} is missing"):
             await served(path)
@@ -133,17 +206,41 @@ async def test_a_node_with_peers_recovers_from_each_kind_of_damage_in_turn(tmp_p
             await node.sync()
             assert node.machine.entries == expected
             expected.extend(numbered(45, size=4, start=len(expected)))
-            await fill([node], expected[-45:])
+            await fill([node], expected[-45:-6])
+            await until(lambda: len(sets_aside(path)) <= 2, "the oldest set to go")
+        await add_two_segments(config, expected[-6:])
 
     async with running(others, History):
         await catch_up_and_write()
         for find, spoil in product(FILES.values(), (os.remove, rot)):
             spoil(find(path))
-            kept = set(datadir.fingerprint(path).values())
-            with suppress(FileNotFoundError):
-                kept.remove((path / "state").read_bytes())
+            history = {file.read_bytes() for file in path.glob("[ls][on]*")}
             await catch_up_and_write()
-            assert {file.read_bytes() for file in path.glob("damaged-*")} == kept
+            latest = path.glob(f"damaged-{max(sets_aside(path))}-*")
+            assert {file.read_bytes() for file in latest} == history
+    assert sets_aside(path) == {7, 8}
+
+
+def sets_aside(path):
+    return {int(file.name.split("-")[1]) for file in path.glob("damaged-*")}
+
+
+async def test_nothing_that_was_set_aside_goes_until_the_node_is_whole(tmp_path):
+    members = configs(tmp_path)
+    async with running(members, History) as nodes:
+        await nodes[0].propose(b"one")
+        await nodes[0].sync()
+    path = members[0].data_dir
+    for _ in range(4):
+        os.truncate(segments(path)[-1], 600)
+        async with Node(replace(members[0], timeout=0.01), History()):
+            await asyncio.sleep(0.05)
+    assert sets_aside(path) == {1, 2, 3, 4}
+    with closing(DiskDirectory(path)) as directory:
+        set_aside.prune(directory, cluster=1)  # as if it had joined another since
+    assert sets_aside(path) == {1, 2, 3, 4}
+    async with running(members, History):
+        await until(lambda: 1 not in sets_aside(path), "the oldest set to go")
 
 
 async def test_a_damaged_node_and_a_stale_one_wait_for_the_one_that_has_the_writes(tmp_path):

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.child import environment
+from support.apart import in_a_process, private_mounts
 from support.datadir import History, lone, numbered, served, snapshot_written
 
 from zabfast import Node, OutcomeUnknown, Stopped, ZabError
@@ -105,21 +105,12 @@ async def fill_the_disk(root):
     assert culprits == {"state", "log", "snapshot"}
 
 
-def in_a_process(scenario, path, wrapper=()):
-    command = [*wrapper, sys.executable, "-P", __file__, scenario.__name__, path]
-    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
-
-
 def test_a_write_that_only_partly_fits(tmp_path):
     in_a_process(outgrow_the_file_size_limit, tmp_path)
 
 
 def test_a_full_disk(tmp_path):
-    private = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*private, "mount", "-t", "tmpfs", "tmpfs", tmp_path]).returncode:
-        pytest.skip("cannot mount a tmpfs")
-    in_a_process(fill_the_disk, tmp_path, private)
+    in_a_process(fill_the_disk, tmp_path, private_mounts(tmp_path))
 
 
 if __name__ == "__main__":

@@ -202,6 +202,13 @@ class CheckedCluster(Cluster):
         self._disks[host] = disk
         self.rotten.discard(host)
 
+    def delete_directory(self, host):
+        """Its node runs on, with the files that it has open. The next start finds nothing."""
+        self._former_disks.append(self.copy_disk(host))
+        self._disks[host].is_deleted = True
+        self._disks[host] = Disk(Random(self.random.random()))
+        self.rotten.discard(host)
+
     def copy_disk(self, host):
         """What a snapshot of the volume would hold."""
         disk = Disk(Random(self.random.random()))
@@ -400,7 +407,7 @@ class CheckedCluster(Cluster):
         damaged = isinstance(cause, zabfast.DataDamaged) and host in self.rotten
         if "and this code has version" in str(error):
             return  # it was away when the others turned a version on
-        if isinstance(cause, OSError) and cause.errno in (errno.EIO, errno.ENOSPC):
+        if isinstance(cause, OSError) and cause.errno in (errno.EIO, errno.ENOSPC, errno.ESTALE):
             self.reached["halt on disk error"] += 1
         elif not damaged and not (cause is None and (host > _TWINS or host in self.ignored)):
             super()._on_halt(host, error)

@@ -112,6 +112,9 @@ class MemoryFile:
         self.data += bytes(max(offset - len(self.data), 0))
         self.data[offset : offset + len(data)] = data
 
+    def is_deleted(self):
+        return False
+
     def sync(self):
         pass
 

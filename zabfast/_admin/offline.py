@@ -53,7 +53,7 @@ class StoppedNode(DiskDirectory):
 
     def frames(self, after: int) -> Iterator[Frame]:
         """Those that end beyond `after`, committed or not, as far as they are sound."""
-        return (frame for frame in scan_log(self, self.state, []) if frame.last > after)
+        return (each for each in scan_log(self, self.state, [], after) if each.last > after)
 
     def backup(self, path: Path, meter: Meter) -> Manifest:
         with archive.create(path, meter) as writer, ExitStack() as stack:

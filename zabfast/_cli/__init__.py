@@ -10,7 +10,7 @@ import typer
 from zabfast import __version__
 from zabfast.errors import OutcomeUnknown, ZabError
 
-FAILED, UNSETTLED = 1, 3  # exit statuses; Typer gives 2 to wrong usage and 130 to Ctrl-C
+FAILED, UNSETTLED, DEGRADED = 1, 3, 4  # exit statuses; Typer has 2 for usage and 130 for Ctrl-C
 
 _COMMANDS = [
     "demo",

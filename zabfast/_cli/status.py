@@ -10,24 +10,37 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from zabfast._admin.client import Client
-from zabfast._cli import UNSETTLED, printable
-from zabfast._cli.output import AsJson, print_json
+from zabfast._cli import DEGRADED, UNSETTLED, printable
+from zabfast._cli.output import AsJson, print_json, say
 from zabfast._cli.remote import Member, remote
 from zabfast._native.wire.zxid import show
 from zabfast.errors import ZabError
 from zabfast.status import PeerStatus, Status
 
 _WATCH_SECONDS = 0.5
+_CHECK = "For a probe: print one line, and exit with 3 unless this member is ready."
+_ALL = "With --check, for a rolling restart: exit with 4 unless every voter is ready."
 
 
 @remote
 def status(
     client: Member,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+    check: Annotated[bool, typer.Option("--check", help=_CHECK)] = False,
+    everyone: Annotated[bool, typer.Option("--all", help=_ALL)] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the cluster as one member sees it. Exits with 3 if that member has no quorum."""
+    if (everyone and not check) or (check and watch):
+        raise typer.BadParameter("--all needs --check, and --check excludes --watch")
     now = asyncio.run(client.status())
+    if check:
+        code, verdict = _judge(now, everyone)
+        if as_json:
+            print_json(now)
+        else:
+            say(printable(verdict))
+        raise typer.Exit(code)
     if watch:
         asyncio.run(_watch(client, as_json))
     elif as_json:
@@ -36,6 +49,20 @@ def status(
         Console().print(_render(now))
     if now.leader is None:
         raise typer.Exit(UNSETTLED)
+
+
+def _judge(now: Status, everyone: bool) -> tuple[int, str]:
+    if not now.ready:
+        return UNSETTLED, f"node {now.id} is not ready: {now.problem}"
+    unready = [
+        f"{id}: {peer.problem or 'not in step with the leader yet'}"
+        for id, peer in now.peers.items()
+        if id in now.voters and not peer.ready
+    ]
+    if everyone and unready:
+        return DEGRADED, f"not every voter is ready ({', '.join(unready)})"
+    verdict = "every voter is ready" if everyone else f"node {now.id} is ready"
+    return 0, f"{verdict}, but {now.problem}" if now.problem else verdict
 
 
 async def _watch(client: Client, as_json: bool) -> NoReturn:

@@ -12,7 +12,7 @@ from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, print_json, report_backup, say, working
 from zabfast._identity import Fault
 from zabfast._native.wire.zxid import show
-from zabfast._storage.recovery import SET_ASIDE
+from zabfast._storage.set_aside import NAME_PATTERN
 from zabfast.errors import DataDamaged
 
 _PATH = "A stopped node's data directory, or a backup."
@@ -34,10 +34,14 @@ def verify(
 def _verify_directory(path: Path, as_json: bool) -> None:
     with working("Verifying") as meter, closing(StoppedNode(path)) as node:
         contents = node.verify(meter)
-        set_aside = [name for name in node.names() if name.startswith(SET_ASIDE)]
+        set_aside = list(filter(NAME_PATTERN.fullmatch, node.names()))
     identity, members = contents.state.identity, contents.tail.membership
     if identity.fault is Fault.DAMAGED:
         raise DataDamaged(f"{path} lost its data to damage, and has yet to recover from its peers")
+    if contents.forgiven:
+        raise DataDamaged(
+            f"{contents.forgiven[0]}. The snapshot covers that, so the node can start"
+        )
     if as_json:
         print_json(
             {

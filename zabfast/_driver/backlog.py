@@ -71,6 +71,7 @@ class Backlog:
         self._sent_calls = 0
         self._callers = 0  # an estimate: the calls that were in flight after the latest send
         self._sequence = 0
+        self._holding = False
 
     @property
     def held(self) -> int:
@@ -80,7 +81,15 @@ class Backlog:
         self._end_draft()
         future = self.propose(zxid.to_bytes(8, "little"), timeout)
         self._end_draft(TRIM)
+        self.hold(self._holding)
         return future
+
+    def hold(self, holding: bool) -> None:
+        """While the volumes are full, send only trims. Other calls wait, as for a leader."""
+        self._holding = holding
+        if holding:
+            self._unsent = deque(sorted(self._unsent, key=lambda each: each.kind == DATA))
+        self._send()
 
     def connect(self, submit: Callable[[Frame], None] | None) -> None:
         """Send to a new leader from now on, or to none."""
@@ -182,6 +191,8 @@ class Backlog:
             self._opening = True
             self._open_session()
         while self._unsent and self._submit and self.session:
+            if self._holding and self._unsent[0].kind == DATA:
+                break
             draft, calls, cost, kind = msgspec.structs.astuple(self._unsent.popleft())
             self._sequence += 1
             frame = draft.seal(kind, self._origin, self.session, self._sequence)

@@ -33,7 +33,7 @@ class Events:
         self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
         self._ticker: asyncio.Handle | None = None
         self._pulsed = self._scheduler.time()
-        self.reply, self.trace = reply, host.trace
+        self.reply, self.trace, self.monotonic = reply, host.trace, self._scheduler.time
         self.stopped = False
 
     def handle(self, event: Callable[..., object], *args: Any) -> None:

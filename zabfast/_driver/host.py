@@ -1,6 +1,7 @@
 """What a node takes from the machine. The simulator supplies its own."""
 
 import asyncio
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -14,6 +15,10 @@ from zabfast._native.platform import Doorbell
 from zabfast._storage.files import Directory, DiskDirectory
 from zabfast._tcp.sockets import RealSockets, Sockets
 from zabfast._threading import Thread, start_thread
+
+log = logging.getLogger("zabfast")
+
+_STALL_SECONDS = 5
 
 
 class Host(Protocol):
@@ -34,8 +39,11 @@ class Host(Protocol):
     def wall(self) -> float: ...
     def open_directory(self, path: str | os.PathLike[str]) -> Directory: ...
     def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker: ...
-    async def stop_workers(self) -> None:
-        """Returns when no worker can touch a file any more."""
+    async def stop_workers(self, then: Callable[[], None]) -> None:
+        """Call `then`, on any thread, once no worker can touch a file any more.
+
+        This waits for that, unless the disk has stalled.
+        """
 
 
 class RealHost:
@@ -77,15 +85,27 @@ class RealHost:
         self._busy_threads = self._busy_threads or BusyThreads(self.scheduler)
         return worker
 
-    async def stop_workers(self) -> None:
+    async def stop_workers(self, then: Callable[[], None]) -> None:
         if self._busy_threads:
             self._busy_threads.close()
         for worker, _, doorbell in self._workers:
             worker.stop()
             self.loop.remove_reader(doorbell.fd)
-        while self._workers:
-            _, thread, doorbell = self._workers.pop()
-            # Polled, since no executor can be used while the interpreter is shutting down.
-            while thread.is_alive():
-                await asyncio.sleep(0.001)
-            doorbell.close()
+        workers, self._workers = self._workers, []
+
+        def finish() -> None:
+            for _, thread, doorbell in workers:
+                while thread.is_alive():
+                    time.sleep(0.1)
+                doorbell.close()
+            then()
+
+        deadline = time.monotonic() + _STALL_SECONDS
+        # Polled, since no executor can be used while the interpreter is shutting down.
+        while any(thread.is_alive() for _, thread, _ in workers):
+            if time.monotonic() > deadline:
+                log.warning("the disk has stalled: its directory stays locked until it answers")
+                start_thread("zabfast-release", finish)
+                return
+            await asyncio.sleep(0.001)
+        finish()

@@ -9,6 +9,7 @@ from zabfast._driver import forking
 from zabfast._driver.host import Host
 from zabfast._driver.replica import Replica
 from zabfast._net.link import Link
+from zabfast._storage.files import Directory
 from zabfast.config import Config
 from zabfast.errors import ConfigError
 from zabfast.machine import StateMachine
@@ -44,11 +45,10 @@ class Lifecycle:
         try:
             self.replica = Replica(config, machine, self._host, directory, serve_admin)
         except BaseException:
-            await self._host.stop_workers()
-            directory.close()
+            await self._host.stop_workers(directory.close)
             raise
         forking.running.add(self.replica)
-        self._janitor = asyncio.create_task(self._release_when_stopped())
+        self._janitor = asyncio.create_task(self._release_when_stopped(directory))
         try:
             await self.replica.start()
         except BaseException:
@@ -63,7 +63,7 @@ class Lifecycle:
             await self.wait()
 
     async def wait(self) -> None:
-        """Until the port and the directory are free."""
+        """Until the port and the directory are free. A stalled disk keeps the directory longer."""
         if self._janitor and os.getpid() == self._pid:
             await asyncio.shield(self._janitor)
 
@@ -76,13 +76,17 @@ class Lifecycle:
         finally:
             replica.stop(f"node {replica.config.id} is closed")
 
-    async def _release_when_stopped(self) -> None:
+    async def _release_when_stopped(self, directory: Directory) -> None:
         replica = self.replica
+
+        def unlock() -> None:
+            forking.running.discard(replica)
+            directory.close()
+
         try:
             while not replica.stopped:
                 await replica.next_change()
         finally:  # also when the loop ends without closing the node
             replica.stop(f"node {replica.config.id} is closed")
-            await self._host.stop_workers()
+            await self._host.stop_workers(unlock)
             await replica.release()
-            forking.running.discard(replica)

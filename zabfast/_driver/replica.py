@@ -16,6 +16,7 @@ from zabfast._driver.barriers import Barriers
 from zabfast._driver.changes import Changes
 from zabfast._driver.cursor import Cursor
 from zabfast._driver.events import Events
+from zabfast._driver.health import Health
 from zabfast._driver.host import Host
 from zabfast._driver.links import PeerLinks
 from zabfast._driver.report import Report, distribution
@@ -27,10 +28,12 @@ from zabfast._native.broadcast.quorum import majority
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
 from zabfast._net.link import Link
+from zabfast._protocol.clock import SECOND
 from zabfast._protocol.context import Context, Settings
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Action, Changed, OpenSession, Passed, Request
 from zabfast._protocol.peer import Peer
+from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.reign import Reign
 from zabfast._protocol.role import RoleState
 from zabfast._storage.files import Directory
@@ -38,7 +41,7 @@ from zabfast._storage.recovery import recover
 from zabfast._storage.store import Store, Workers
 from zabfast._summary import Opening
 from zabfast.config import Config
-from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
+from zabfast.errors import ConfigError, OutcomeUnknown, OutOfDescriptors, Stopped
 from zabfast.machine import StateMachine
 from zabfast.status import Stats, Status
 
@@ -77,13 +80,19 @@ class Replica:
         self._progress = Signal()  # something was applied or read, or the backlog may have room
         self._change = Signal()  # of role, leader, members or links
         self._view = _View()
-        self._resuming = False
+        self._resuming = self._is_ready = False
         self._events = events = Events(config, host, self._follow_up, self.halt, self._reply)
 
         contents = recover(directory, config.id, config.membership, host.random)
         self._workers = Workers(*(host.start_worker(self._on_disk) for _ in Workers._fields))
         self._store = store = Store(
-            directory, contents, self._workers, host.random, config.snapshot_bytes
+            directory,
+            contents,
+            self._workers,
+            host.random,
+            config.snapshot_bytes,
+            patience=TICKS_PER_TIMEOUT,
+            is_plain_log=machine is None,
         )
         if contents.was_damaged:
             host.trace("damage")
@@ -103,7 +112,10 @@ class Replica:
         )
         self._context = Context(settings, store, contents.committed, self._links, events)
         self._history, self._peer = self._context.history, Peer(self._context)
-        self._report = Report(config, self._context, self._peer, self._links.problems, host.problem)
+        self._health = Health(self._context, self._peer)
+        self._report = Report(
+            config, self._context, self._peer, self._health, self._links.problems, host.problem
+        )
 
         timeout, diagnose = config.call_timeout, self._report.diagnose
         self._backlog = backlog = Backlog(
@@ -188,9 +200,8 @@ class Replica:
             self.stop(f"node {self.config.id} has halted: {reason}", cause)
 
     async def release(self) -> None:
-        """Free the port and the directory. The workers must have stopped."""
+        """Wait until the port is free."""
         await self._links.wait_closed()
-        self._directory.close()
 
     def disown(self, error: Stopped) -> None:
         """In a forked child: refuse every call, and touch nothing that the parent owns."""
@@ -221,6 +232,11 @@ class Replica:
     def has_synced(self) -> bool:
         """Whether the machine has ever been in step with a leader, on this directory."""
         return self._first_commit is not None and self.applied >= self._first_commit
+
+    def now(self) -> float:
+        """Replicated time. Until a leader has told it, this host's clock stands in."""
+        clock = self._context.clock
+        return clock.now() / SECOND if clock.is_set else max(clock.now() / SECOND, self.wall())
 
     def extent(self) -> Extent:
         store = self._store
@@ -287,12 +303,22 @@ class Replica:
         self._peer.on_durable()
 
     def _tick(self) -> None:
+        self._store.on_tick()  # first, as the heartbeat tells what it finds
         self._peer.on_tick()
-        self._store.on_tick()
+        self._health.on_tick()
+        self._backlog.hold(self._health.lacks_room)
+        self._review_health()
         self._report.on_tick()
         self._barriers.forget_abandoned()
         self._progress.notify()  # expired calls make room too
         self._links.on_tick()
+
+    def _review_health(self) -> None:
+        if self._health.is_ready != self._is_ready:
+            self._is_ready = not self._is_ready
+            self._change.notify()
+            if self._is_ready:
+                self._store.on_whole()
 
     def _pulse(self) -> None:
         """Keep up the heartbeat from inside a long apply or restore."""
@@ -332,7 +358,10 @@ class Replica:
         if self._resuming and store.applied.zxid >= store.snapshot_zxid:
             return
         was_swamped = store.applied.zxid < store.cached_after
-        applier.run(through)
+        try:
+            applier.run(through)
+        except OutOfDescriptors:  # for a snapshot, which the next event will try again
+            return
         self._barriers.on_applied()
         self._progress.notify()
         has_more = was_swamped or store.applied.zxid < through
@@ -359,10 +388,13 @@ class Replica:
                 log.info(
                     "node %d is %s: epoch %d, leader %s", me, self._report.role, epoch, role.leader
                 )
+                self._health.on_step()
+                self._backlog.hold(self._health.lacks_room)
                 if self._first_commit is None:
                     self._first_commit = self._history.committed
             for calls in (self._backlog, self._barriers, self._changes):
                 calls.connect(self._submit if role.serving else None)
         self._session.follow(self._store.applied)
         self._peer.review_place()
+        self._review_health()
         self._change.notify()

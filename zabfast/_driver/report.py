@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Mapping
 
-from zabfast._identity import Fault
+from zabfast._driver.health import Health
+from zabfast._identity import Disk, Fault
 from zabfast._membership import Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.histogram import Histogram
 from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol import electorate
+from zabfast._protocol.clock import SECOND
 from zabfast._protocol.context import Context
 from zabfast._protocol.messages import Notification, Role
 from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
@@ -27,6 +29,13 @@ _FOREIGN = (
     "Check the addresses. A node whose data is from before a `zabfast recover` or `restore` joins"
     " the new cluster only on an empty directory"
 )
+_DISKS = {
+    Disk.FULL: "volume is full",
+    Disk.STALLED: "disk has stalled",
+    Disk.STARVED: "process has no file descriptor left",
+}
+_DAY = 86_400
+_SKEW_SECONDS = 2  # and a timeout, by which a reading may be late
 
 
 def distribution(histogram: Histogram) -> Distribution:
@@ -39,12 +48,14 @@ class Report:
         config: Config,
         context: Context,
         peer: Peer,
+        health: Health,
         link_problems: Mapping[int, str],
         host_problem: Callable[[], str | None],
     ) -> None:
         self._config, self._context, self._peer = config, context, peer
         self._link_problems, self._host_problem = link_problems, host_problem
         self._id, self._heard = config.id, context.heard
+        self._health = health
         self._ticks = 0
         self._noticed: str | None = None
         self._logged: str | None = None
@@ -88,13 +99,16 @@ class Report:
             votes=not stopped and electorate.counts(membership, self._id, context.notification()),
             vacant=tuple(sorted(membership.vacant)),
             version=context.log.applied.membership.version,
+            ready=not stopped and self._health.is_ready,
+            tolerance=0 if stopped else self._health.tolerance,
+            clock_skew=self._skew(self._id),
+            disk=context.log.disk,
         )
 
     def diagnose(self) -> str:
         """Why calls might be slow or failing."""
-        if self.leader is None:
-            return self._why_not_serving()
-        return f"node {self.leader} leads and has a quorum, but the cluster is slow or overloaded"
+        slow = f"node {self.leader} leads and has a quorum, but the cluster is slow or overloaded"
+        return self._why_no_writes() or slow
 
     def on_tick(self) -> None:
         """Log a problem once, when it has lasted for a timeout."""
@@ -121,12 +135,17 @@ class Report:
             Role.OBSERVING if observing else news.role,
             electorate.counts(membership, id, news),
         )
-        return PeerStatus(True, role, applied, lag, self._peer_problem(id), votes)
+        problem, ready = self._peer_problem(id) or self._wrong_clock(id), self._health.is_fit(id)
+        return PeerStatus(
+            True, role, applied, lag, problem, votes, ready, self._skew(id), news.disk
+        )
 
     def _peer_problem(self, id: int) -> str | None:
         news, membership = self._heard.get(id), self._membership
         if news is None:
             return self._link_problems.get(id, "not connected yet")
+        if news.disk is not Disk.SOUND:
+            return f"its {_DISKS[news.disk]}"
         if membership.is_founded:
             return self._why_no_vote(id, news, "its")
         if news.fault is Fault.DAMAGED:
@@ -147,13 +166,73 @@ class Report:
             return f"{whose} disk is new, {unseated}"
         return None
 
+    def _unfit_voters(self) -> str:
+        """Each, with its cause."""
+        me, unfit = self._id, []
+        for id in sorted(self._membership.seats):
+            if not self._health.is_fit(id):
+                cause = self._own_disk() if id == me else self._peer_problem(id)
+                unfit.append(f"{id}: {cause or 'not in step with the leader yet'}")
+        return f" ({', '.join(unfit)})" if unfit else ""
+
+    # Clocks
+
+    def _skew(self, id: int) -> float | None:
+        skew = self._context.clock.skew(id)
+        return None if skew is None else round(skew / SECOND, 1) + 0.0  # never -0.0
+
+    def _is_skewed(self, id: int) -> bool:
+        return abs(self._skew(id) or 0) > _SKEW_SECONDS + self._config.timeout
+
+    def _wrong_clock(self, id: int) -> str | None:
+        if not self._is_skewed(id):
+            return None
+        skew, whose = self._skew(id) or 0, "this host's" if id == self._id else "its"
+        # Rounded, so that a lasting problem keeps its words, and is logged once.
+        amount = f"{abs(skew) / _DAY:.0f} days" if abs(skew) > 2 * _DAY else f"{abs(skew):.0f} s"
+        side = "ahead of" if skew > 0 else "behind"
+        return f"{whose} clock is {amount} {side} replicated time, which runs on at the true rate"
+
     # This node
 
     def _problem(self) -> str | None:
+        """The gravest."""
+        if obstacle := self._why_no_writes():
+            return obstacle
+        own = self._why_no_vote(self._id, self._context.notification(), "this node's")
+        return (
+            own
+            or self._own_disk()
+            or self._replay()
+            or self._fragility()
+            or self._unfinished_upgrade()
+            or self._config_mismatch()
+            or self._host_problem()
+            or self._wrong_clock(self._id)
+        )
+
+    def _why_no_writes(self) -> str | None:
+        if self._context.log.disk in (Disk.STALLED, Disk.STARVED):
+            return self._own_disk()
         if self.leader is None:
             return self._why_not_serving()
-        own = self._why_no_vote(self._id, self._context.notification(), "this node's")
-        return own or self._unfinished_upgrade() or self._config_mismatch() or self._host_problem()
+        if self._health.lacks_room:
+            return f"writes wait for room{self._unfit_voters()}: trim the log, or grow the volumes"
+        if self._health.is_stuck:
+            return f"nothing has committed for a timeout{self._unfit_voters()}"
+        return None
+
+    def _own_disk(self) -> str | None:
+        disk = self._context.log.disk
+        return None if disk is Disk.SOUND else f"this node's {_DISKS[disk]}"
+
+    def _replay(self) -> str | None:
+        return "still applying the entries that it missed" if self._health.is_replaying else None
+
+    def _fragility(self) -> str | None:
+        """One voter, or two, survive no failure by design. That alone is no problem."""
+        unfit = "" if self._health.tolerance else self._unfit_voters()
+        return f"the next failure would stop writes{unfit}" if unfit else None
 
     def _unfinished_upgrade(self) -> str | None:
         members, heard = self._membership.members.keys() - {self._id}, self._heard

@@ -14,4 +14,5 @@ cdef class Doorbell:
 cdef uint64_t microseconds() noexcept nogil
 cdef uint64_t coarse_microseconds() noexcept nogil
 cdef ssize_t write_at(int fd, const iovec* parts, int count, size_t offset) noexcept nogil
+cdef bint is_deleted(int fd) noexcept nogil
 cdef int sync_data(int fd) noexcept nogil

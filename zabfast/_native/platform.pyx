@@ -4,6 +4,7 @@ ZABFAST_PLATFORM=posix chooses the second form on Linux too, so that the tests c
 """
 
 cimport cython
+from posix.stat cimport fstat, struct_stat
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport pwrite, read, write
 
@@ -15,6 +16,7 @@ import sys
 cdef extern from * nogil:
     """
     #include <fcntl.h>
+    #include <sys/stat.h>
     #include <sys/uio.h>
     #include <time.h>
     #include <unistd.h>
@@ -29,6 +31,15 @@ cdef extern from * nogil:
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC
     #endif
 
+    static long linux_links(int fd) {
+    #ifdef STATX_NLINK
+        struct statx found;
+        if (!statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_NLINK, &found))
+            return found.stx_nlink;
+    #endif
+        return -1;
+    }
+
     #ifdef F_FULLFSYNC  /* On macOS, fsync leaves the data in the drive's cache. */
     #define full_fsync(fd) fcntl(fd, F_FULLFSYNC)
     #else
@@ -37,6 +48,7 @@ cdef extern from * nogil:
     """
     int linux_fdatasync(int fd)
     ssize_t linux_pwritev(int fd, const iovec* parts, int count, size_t offset)
+    long linux_links(int fd)
     int LINUX_COARSE_CLOCK
     int full_fsync(int fd)
 
@@ -95,6 +107,16 @@ def evict(fd):
 cdef int sync_data(int fd) noexcept nogil:
     """`sync_file` without the GIL. A failure gives -1, and sets errno."""
     return linux_fdatasync(fd) if on_linux else full_fsync(fd)
+
+
+cdef bint is_deleted(int fd) noexcept nogil:
+    """Whether an open file has no name left."""
+    # Once `fstat` has shown a file's times, Linux updates them at the next write, which costs it.
+    cdef long links = linux_links(fd) if on_linux else -1
+    cdef struct_stat found
+    if links < 0 and fstat(fd, &found) == 0:
+        links = found.st_nlink
+    return links == 0
 
 
 cdef ssize_t write_at(int fd, const iovec* parts, int count, size_t offset) noexcept nogil:

@@ -29,6 +29,7 @@ class Broadcast:
         self._id, self._driver = context.id, context.driver
         self._log, self._history = context.log, context.history
         self._learners, self._on_exhausted = learners, on_exhausted
+        self._now = context.clock.now
         self._epoch, self._durable = epoch, self._log.tail.zxid
         self.closed = False  # to proposals, which their origins will send to the next leader
         self._acks = self._probes = Quorum([context.id])  # until the first `recount`
@@ -89,7 +90,7 @@ class Broadcast:
         if not first:
             self._on_exhausted()
             return
-        time = max(tail.time, self._driver.wall_microseconds())
+        time = max(tail.time, self._now())
         frame = frame.stamp(first, tail.zxid, self._history.committed, time)
         for learner in self._learners.values() if offer else ():
             if learner.is_voter:

@@ -1,10 +1,14 @@
 """What every role of a node shares: what it knows, and how it speaks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from zabfast._identity import Sighting
 from zabfast._membership import FORMAT, Membership
+from zabfast._protocol.clock import Clock
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification, Role, Willingness
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Driver, Links, Log, Store
@@ -38,22 +42,29 @@ class Context:
         self.log: Log = store
         self.history = History(store, committed)
         self.witness = Witness(store, self.history)
+        self.clock = Clock(self.id, store, driver)
         self.linked: set[int] = set()
         self.heard: dict[int, Notification] = {}  # the latest on each live link
         self.patience = TICKS_PER_TIMEOUT  # how long a candidacy of ours may make no progress
         self._claim = Claim(Role.LOOKING)
+        self._in_step = False
         self._announced: Notification | None = None
 
-    def claim(self, claim: Claim) -> None:
-        self._claim = claim
+    def claim(self, claim: Claim, *, in_step: bool = False) -> None:
+        self._claim, self._in_step = claim, in_step or claim.established
         self.announce()
 
     def announce(self, *, even_if_unchanged: bool = False) -> None:
         notification = self.notification()
         if even_if_unchanged or notification != self._announced:
             self._announced = notification
-            for id in self.linked:
-                self.links.send(id, notification)
+            self.notify(self.linked, notification)
+
+    def notify(self, ids: Iterable[int], notification: Notification) -> None:
+        """The times are added last, or every notification would count as a change."""
+        timed = replace(notification, wall=self.driver.wall_microseconds(), time=self.clock.now())
+        for id in ids:
+            self.links.send(id, timed)
 
     def notification(self) -> Notification:
         log = self.log
@@ -76,6 +87,8 @@ class Context:
             FORMAT,
             self.settings.version,
             self.id in self.settings.listed.voters,
+            self._in_step,
+            log.disk,
         )
 
     def _founder(self) -> Willingness:

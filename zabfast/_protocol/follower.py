@@ -9,7 +9,7 @@ from zabfast._protocol import messages as m
 from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.ports import SnapshotWriter
 from zabfast._protocol.role import Look, RoleState
-from zabfast.errors import ProtocolError
+from zabfast.errors import OutOfDescriptors, ProtocolError
 
 
 class Phase(enum.IntEnum):
@@ -101,6 +101,7 @@ class Follower(RoleState):
                 self._accept_leader()
             case m.UpToDate() if phase is Phase.SYNCED:
                 self.serving = True
+                self._context.claim(Claim(m.Role.FOLLOWING, self.leader), in_step=True)
             case _:
                 raise ProtocolError(f"the leader sent an unexpected {type(message).__name__}")
 
@@ -121,11 +122,15 @@ class Follower(RoleState):
 
     def _match(self, shared: int) -> None:
         """Drop what the leader's log lacks. None of that can have been committed."""
-        if shared < self._history.committed or self._log.floor(shared) != shared:
-            raise ProtocolError(f"the leader's history does not meet ours at {show(shared)}")
-        if shared < self._log.tail.zxid:
-            self._context.driver.trace("TRUNC")
-            self._history.truncate(shared)
+        try:
+            if shared < self._history.committed or self._log.floor(shared) != shared:
+                raise ProtocolError(f"the leader's history does not meet ours at {show(shared)}")
+            if shared < self._log.tail.zxid:
+                self._context.driver.trace("TRUNC")
+                self._history.truncate(shared)
+        except OutOfDescriptors:  # both read the log before they change anything
+            self.end(Look("the log cannot be opened just now"))
+            return
         self._phase, self._acked = Phase.MATCHED, shared
 
     def _take_chunk(self, snapshot: SnapshotWriter, data: bytes) -> None:

@@ -93,6 +93,7 @@ class Leader(RoleState):
     def on_tick(self) -> None:
         self._quiet_ticks += 1
         if self.reign:
+            self._context.clock.lead(self._context.heard)
             self.reign.on_tick()
         elif self._quiet_ticks > self._context.patience:
             # Disks that are slow, and not stalled, would otherwise fail every candidate alike.
@@ -210,6 +211,7 @@ class Leader(RoleState):
         context.driver.trace("established", self.epoch)
         self._phase, self.serving = Phase.BROADCAST, True
         self._history.commit_to(self._log.tail.zxid)
+        context.clock.lead(context.heard)
         self.reign = Reign(context, self, self.epoch, self._learners)
         self._claim()
         for learner in self._learners.values():

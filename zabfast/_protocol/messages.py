@@ -1,13 +1,16 @@
 """What peers say to each other, besides frames. New fields go last, with a default."""
 
 import enum
+from typing import Annotated
 
 import msgspec
 
-from zabfast._identity import Fault, Sighting
+from zabfast._identity import Disk, Fault, Sighting
 from zabfast._membership import Epoch, Id, Membership, Natural
 from zabfast._native.wire.frame import Frame
 from zabfast._summary import LogSummary, Opening
+
+Microseconds = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 
 
 class Role(enum.StrEnum):
@@ -60,6 +63,11 @@ class Notification(Message, tag=20, frozen=True):
     format: Natural  # the newest that it can run
     version: Natural  # likewise, of the state machine
     wants_seat: bool  # its own config lists it as a voter
+
+    in_step: bool = False  # an established leader, or synced with one
+    disk: Disk = Disk.SOUND
+    wall: Microseconds = 0  # its own clock, as it sent this
+    time: Microseconds = 0  # likewise, replicated time
 
     @property
     def rank(self) -> tuple[int, int]:

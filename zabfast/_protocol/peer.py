@@ -53,11 +53,12 @@ class Peer:
 
     def on_link_up(self, id: int) -> None:
         self._context.linked.add(id)
-        self._context.links.send(id, self._context.notification())
+        self._context.notify([id], self._context.notification())
 
     def on_link_down(self, id: int) -> None:
         self._context.linked.discard(id)
         self._context.heard.pop(id, None)
+        self._context.clock.forget(id)
         self.role.on_news(id)
 
     def on_peer_down(self, id: int) -> None:
@@ -100,6 +101,7 @@ class Peer:
             context.links.disconnect(sender, ANOTHER_CLUSTER)
         else:
             context.heard[sender] = news
+            context.clock.hear(sender, news, is_leader=sender == self.role.leader)
             if news.format > 1 and counts(context.log.tail.membership, sender, news):
                 context.witness.see(sender, news.durable)
         self.role.on_news(sender)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from zabfast._identity import Identity
+from zabfast._identity import Disk, Identity
 from zabfast._native.wire.frame import Frame
 from zabfast._protocol.messages import Changed, Message, Passed
 from zabfast._summary import LogSummary
@@ -22,6 +22,8 @@ class Links(Protocol):
 
 
 class Driver(Protocol):
+    monotonic: Callable[[], float]
+
     def reply(self, reply: Passed | Changed) -> None:
         """Answer a request that this node submitted."""
 
@@ -61,6 +63,8 @@ class Log(Protocol):
     def durable_identity(self) -> Identity: ...
     @property
     def initialized(self) -> bool: ...
+    @property
+    def disk(self) -> Disk: ...
     @property
     def tail(self) -> LogSummary: ...
     @property

@@ -75,4 +75,5 @@ def upgrade(old: Notification) -> m.Notification:
         format=1,
         version=0,
         wants_seat=False,
+        in_step=old.established or old.role is m.Role.FOLLOWING,
     )

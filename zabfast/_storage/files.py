@@ -1,14 +1,19 @@
 """The little that storage needs of a file system, and the real one."""
 
+import errno
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from zabfast._native import platform
-from zabfast.errors import ConfigError
+from zabfast.errors import ConfigError, OutOfDescriptors
+
+T = TypeVar("T")
+
+_SPARE_DESCRIPTORS = 6  # the log, its successor or the state, two snapshots, and two readers
 
 
 class File(Protocol):
@@ -20,6 +25,7 @@ class File(Protocol):
         """Fills the buffer, unless the file ends first."""
 
     def write(self, offset: int, data: bytes | memoryview) -> None: ...
+    def truncate(self, size: int) -> None: ...
     def sync(self) -> None: ...
     def evict(self) -> None:
         """Drop the file's clean pages from the cache, so that reads show what the disk holds."""
@@ -28,6 +34,8 @@ class File(Protocol):
 
 
 class Directory(Protocol):
+    """`names` and `open` may raise `OutOfDescriptors`, and have then changed nothing."""
+
     path: str
 
     def names(self) -> list[str]: ...
@@ -35,6 +43,9 @@ class Directory(Protocol):
     def rename(self, old: str, new: str) -> None: ...
     def remove(self, name: str) -> None: ...
     def sync(self) -> None: ...
+    def room(self) -> int:
+        """The bytes that are free on its volume."""
+
     def descriptors(self) -> list[int]: ...
     def close(self) -> None:
         """Close every file that is still open, and release the lock."""
@@ -47,6 +58,7 @@ class DiskFile:
         self.path = path
         self._fd = os.open(path, self.access | (os.O_CREAT if create else 0), 0o600)
         self._registry = registry
+        self.on_close: Callable[[], None] = lambda: None
         registry.add(self)
 
     def fileno(self) -> int:
@@ -72,6 +84,9 @@ class DiskFile:
             with self._explaining(f"at offset {offset + written}"):
                 written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
 
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self._fd, size)
+
     def sync(self) -> None:
         with self._explaining("in a sync"):
             platform.sync_file(self._fd)
@@ -84,6 +99,7 @@ class DiskFile:
             self._registry.remove(self)
             os.close(self._fd)
             self._fd = -1
+            self.on_close()
 
     @contextmanager
     def _explaining(self, where: str) -> Iterator[None]:
@@ -91,6 +107,31 @@ class DiskFile:
             yield
         except OSError as error:
             raise OSError(error.errno, f"{error.strerror} {where}", self.path) from None
+
+
+class _Spares:
+    """Descriptors held back, so that a program at its limit can still open the node's files."""
+
+    def __init__(self) -> None:
+        self.held: list[int] = []
+
+    def spend(self, open_one: Callable[[], T]) -> T:
+        """Another thread may take the descriptor that is freed, so even this can fail."""
+        while True:
+            try:
+                return open_one()
+            except OSError as error:
+                if error.errno not in (errno.EMFILE, errno.ENFILE):
+                    raise
+                try:
+                    os.close(self.held.pop())
+                except IndexError:
+                    raise OutOfDescriptors(error.errno, error.strerror, error.filename) from None
+
+    def refill(self) -> None:
+        with suppress(OSError):
+            while len(self.held) < _SPARE_DESCRIPTORS:
+                self.held.append(os.open(os.devnull, os.O_RDONLY))
 
 
 class DiskDirectory:
@@ -106,6 +147,8 @@ class DiskDirectory:
         self._files: set[DiskFile] = set()
         self._lock = os.open(absolute, os.O_RDONLY | os.O_DIRECTORY)
         self._take_lock()
+        self._spares = _Spares()
+        self._spares.refill()
 
     def _take_lock(self) -> None:
         try:
@@ -117,27 +160,45 @@ class DiskDirectory:
             ) from None
 
     def names(self) -> list[str]:
-        return sorted(os.listdir(self.path))
+        names = self._spares.spend(lambda: os.listdir(self._checked_path()))
+        self._spares.refill()
+        return sorted(names)
 
     def open(self, name: str, *, create: bool = False) -> File:
-        return DiskFile(f"{self.path}/{name}", create, self._files)
+        path = f"{self._checked_path()}/{name}"
+        file = self._spares.spend(lambda: DiskFile(path, create, self._files))
+        file.on_close = self._spares.refill
+        return file
 
     def rename(self, old: str, new: str) -> None:
-        os.rename(f"{self.path}/{old}", f"{self.path}/{new}")
+        os.rename(f"{self._checked_path()}/{old}", f"{self.path}/{new}")
 
     def remove(self, name: str) -> None:
-        os.unlink(f"{self.path}/{name}")
+        os.unlink(f"{self._checked_path()}/{name}")
 
     def sync(self) -> None:
         platform.sync_all(self._lock)
 
+    def room(self) -> int:
+        volume = os.fstatvfs(self._lock)
+        # Some file systems give no figures at all.
+        return volume.f_bavail * volume.f_frsize if volume.f_blocks else 1 << 62
+
     def descriptors(self) -> list[int]:
-        return [self._lock, *(file.fileno() for file in list(self._files))]
+        return [self._lock, *self._spares.held, *(file.fileno() for file in list(self._files))]
 
     def close(self) -> None:
         for file in list(self._files):
             file.close()
-        os.close(self._lock)
+        for fd in (*self._spares.held, self._lock):
+            os.close(fd)
+
+    def _checked_path(self) -> str:
+        """Whatever has taken its place is not locked, and may be another node's."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self.path), os.fstat(self._lock)):
+                return self.path
+        raise OSError(errno.ESTALE, "the data directory has been deleted or moved", self.path)
 
 
 class UnlockedDirectory(DiskDirectory):

@@ -11,7 +11,7 @@ from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader
 from zabfast._summary import LogSummary
-from zabfast.errors import DataDamaged
+from zabfast.errors import DataDamaged, OutOfDescriptors
 
 READ_BYTES = 1 << 19
 
@@ -27,11 +27,15 @@ class Source(Protocol):
     def base(self) -> int: ...
     def plan_read(self, after: int, through: int, budget: int) -> Callable[[], list[Frame]]: ...
     def plan_open_snapshot(self) -> Callable[[], SnapshotReader]: ...
+    def forgive(self, after: int, error: DataDamaged) -> bool: ...
     def summary_in(self, snapshot: SnapshotHeader) -> LogSummary: ...
 
 
 class Reader:
-    """Each `then` runs on the loop, unless the reader has been closed. Damage halts the node."""
+    """Each `then` runs on the loop, unless the reader has been closed.
+
+    Damage halts the node, unless it is to entries that the snapshot covers.
+    """
 
     def __init__(
         self, source: Source, worker: Worker, keep_after: Callable[[], int] | None
@@ -58,6 +62,7 @@ class Reader:
             then,
             is_stale=lambda: after < source.base or source.truncations != truncations,
             if_stale=lambda: then([]),
+            forgive=lambda error: source.forgive(after, error),
         )
 
     def open_snapshot(self, then: Callable[[LogSummary, bool], None]) -> None:
@@ -104,6 +109,7 @@ class Reader:
         then: Callable[[T], None],
         is_stale: Callable[[], bool],
         if_stale: Callable[[], None],
+        forgive: Callable[[DataDamaged], bool] = lambda error: False,
     ) -> None:
         results: list[T] = []
         errors: list[Exception] = []
@@ -111,6 +117,8 @@ class Reader:
         def attempt() -> None:
             try:
                 results.append(job())
+            except OutOfDescriptors:
+                raise  # for the worker to try again
             except (DataDamaged, OSError) as error:
                 errors.append(error)
 
@@ -119,9 +127,11 @@ class Reader:
                 return
             if is_stale():
                 if_stale()
-            elif errors:
-                raise errors[0]
-            else:
+            elif not errors:
                 then(results[0])
+            elif isinstance(errors[0], DataDamaged) and forgive(errors[0]):
+                if_stale()
+            else:
+                raise errors[0]
 
         self._worker.run(attempt, judge)

@@ -1,10 +1,9 @@
 """Reading a data directory back: what it holds, whether that is whole, and what to do if not."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from random import Random
 
 import msgspec
@@ -13,7 +12,7 @@ from zabfast._identity import Fault, Identity, Start
 from zabfast._membership import FORMAT, Membership
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
-from zabfast._storage import segment, snapshot, state
+from zabfast._storage import reserve, segment, set_aside, snapshot, state
 from zabfast._storage.files import Directory
 from zabfast._storage.segment import Segment
 from zabfast._storage.state import State
@@ -22,7 +21,6 @@ from zabfast.errors import ConfigError, DataDamaged
 
 log = logging.getLogger("zabfast")
 
-SET_ASIDE = "damaged-"  # starts the name of each file that is kept after damage
 _STARTS_KEPT = 32
 _FORMAT_1_LEAP = 100_000  # epochs
 
@@ -38,6 +36,8 @@ class Contents:
     segments: list[Segment] = field(default_factory=list)
     spares: list[str] = field(default_factory=list)
     was_damaged: bool = False
+    forgiven: list[DataDamaged] = field(default_factory=list)
+    """Damage to entries that the snapshot covers."""
 
 
 def blank_state(node: int | None, random: Random) -> State:
@@ -48,6 +48,7 @@ def blank_state(node: int | None, random: Random) -> State:
 def recover(directory: Directory, node: int, listed: Membership, random: Random) -> Contents:
     """What the directory holds, all of it checked and durable. A new one is set up."""
     directory.sync()  # a killed process may have left its renames in the cache
+    reserve.draw_on(directory)
     known = blank_state(node, random)
     try:
         if intact := holds_data(directory):
@@ -58,7 +59,7 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
                 " correct the id, or give this node a data_dir of its own"
             )
         if known.identity.fault is Fault.DAMAGED and not known.newest_segment:
-            _set_aside(directory)  # a crash cut that short
+            set_aside.move_history(directory)  # a crash cut that short
         if _is_format_1_restore(known.identity):
             known, intact = _restore_anew(directory, known, random), False
         contents = examine(directory, known, listed)
@@ -72,6 +73,12 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
         contents, intact = examine(directory, _replace(directory, known, random), listed), True
         contents.was_damaged = True
     contents.state = _started(contents.state, node, random)
+    if contents.forgiven:
+        log.error(
+            "node %d: %s. Its snapshot covers that, so it goes on", node, contents.forgiven[0]
+        )
+        oldest = contents.segments[0].number
+        contents.state = msgspec.structs.replace(contents.state, oldest_segment=oldest)
     # Make durable what was read, which a failed sync may have left only in the cache. Only then
     # may the files that it does not name go. In place, where possible, as the disk may be full.
     (state.mend_state if intact else state.create_state)(directory, contents.state)
@@ -90,7 +97,9 @@ def examine(directory: Directory, known: State, listed: Membership) -> Contents:
             if reader.header.cluster != known.identity.cluster and start.zxid > founders.inherited:
                 raise DataDamaged(f"{directory.path}/{known.snapshot} is from another cluster")
     contents = Contents(known, listed, start, start.copy(), start.zxid, size)
-    for frame in scan_log(directory, known, contents.segments):
+    for frame in scan_log(
+        directory, known, contents.segments, start.zxid, contents.forgiven.append
+    ):
         if frame.last > start.zxid:
             if frame.previous != contents.tail.zxid:
                 raise DataDamaged(f"{directory.path} lacks entries after {show(start.zxid)}")
@@ -101,17 +110,57 @@ def examine(directory: Directory, known: State, listed: Membership) -> Contents:
     return contents
 
 
-def scan_log(directory: Directory, known: State, segments: list[Segment]) -> Iterator[Frame]:
-    """Every frame of the log, in order. Fills `segments` as it goes."""
-    numbers = range(known.oldest_segment, known.newest_segment + 1)
-    segments[:] = [Segment.load(directory, number, known) for number in numbers]
-    # A truncation only starts a new segment: its base overrules all that came before.
-    for index in reversed(range(len(segments) - 1)):
-        segments[index].cut(segments[index + 1].base)
-    for each, following in pairwise(segments):
-        yield from each.scan(following.base, newest=False)
-    if segments:
-        yield from segments[-1].scan(known.logged, newest=True)
+def scan_log(
+    directory: Directory,
+    known: State,
+    segments: list[Segment],
+    covered: int = 0,
+    forgive: Callable[[DataDamaged], None] = lambda error: None,
+) -> Iterator[Frame]:
+    """Every frame of the log, in order. Fills `segments` as it goes.
+
+    Damage to frames up to `covered` goes to `forgive`, and `segments` then begin beyond it.
+    """
+
+    def begin_afresh(error: DataDamaged) -> None:
+        forgive(error)
+        segments.clear()
+
+    ahead = _load_segments(directory, known, covered, forgive)
+    while ahead:
+        each = ahead.pop()
+        through = ahead[-1].base if ahead else known.logged
+        try:
+            yield from each.scan(through, covered, begin_afresh, newest=not ahead)
+            segments.append(each)
+        except DataDamaged as error:
+            if not _is_needless(ahead, covered):
+                raise
+            begin_afresh(error)
+
+
+def _load_segments(
+    directory: Directory, known: State, covered: int, forgive: Callable[[DataDamaged], None]
+) -> list[Segment]:
+    """Newest first."""
+    later: list[Segment] = []
+    for number in range(known.newest_segment, known.oldest_segment - 1, -1):
+        try:
+            each = Segment.load(directory, number, known)
+        except DataDamaged as error:
+            if not _is_needless(later, covered):
+                raise
+            forgive(error)
+            break
+        if later:  # a truncation only starts a new segment, whose base overrules all before
+            each.cut(later[-1].base)
+        later.append(each)
+    return later
+
+
+def _is_needless(later: list[Segment], covered: int) -> bool:
+    """Whether the segment before these, which come newest first, ends by `covered`."""
+    return bool(later and covered) and later[-1].base <= covered
 
 
 def _is_format_1_restore(identity: Identity) -> bool:
@@ -128,7 +177,7 @@ def _restore_anew(directory: Directory, known: State, random: Random) -> State:
     identity = known.identity
     assert identity.founders is not None
     if identity.node != min(identity.founders.voters):
-        _set_aside(directory)
+        set_aside.move_history(directory)
         return blank_state(identity.node, random)
     founders = msgspec.structs.replace(identity.founders, format=FORMAT, inherited=known.logged)
     seed = replace(identity, cluster=random.randrange(1, 2**63), founders=founders, current_epoch=0)
@@ -178,13 +227,7 @@ def _was_used(directory: Directory, number: int) -> bool:
 
 
 def holds_data(directory: Directory) -> bool:
-    return state.NAME in directory.names() or bool(_history_files(directory))
-
-
-def _history_files(directory: Directory) -> list[str]:
-    """Segments and snapshots, set aside or not."""
-    patterns = segment.NAME_PATTERN, snapshot.NAME_PATTERN
-    return [name for name in directory.names() if any(each.search(name) for each in patterns)]
+    return state.NAME in directory.names() or bool(set_aside.history_files(directory))
 
 
 def _replace(directory: Directory, known: State, random: Random) -> State:
@@ -198,14 +241,5 @@ def _replace(directory: Directory, known: State, random: Random) -> State:
     )
     fresh = msgspec.structs.replace(fresh, identity=identity)
     state.create_state(directory, fresh)
-    _set_aside(directory)
+    set_aside.move_history(directory)
     return fresh
-
-
-def _set_aside(directory: Directory) -> None:
-    names = _history_files(directory)
-    prefix = f"{SET_ASIDE}{len(names)}-"  # the count grows between damages, so no name is reused
-    for name in names:
-        if not name.startswith(SET_ASIDE):
-            directory.rename(name, prefix + name)
-    directory.sync()

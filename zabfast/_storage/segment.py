@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from zabfast._membership import Natural
@@ -13,6 +13,7 @@ from zabfast._native.wire.zxid import show
 from zabfast._storage.blocks import Versioned, damage, open_required, read_header, write_header
 from zabfast._storage.files import Directory
 from zabfast._storage.state import State
+from zabfast.errors import DataDamaged
 
 NAME_PATTERN = re.compile(r"log-(\d{10,})")
 _INITIAL_BYTES = 1 << 12
@@ -38,6 +39,7 @@ class Segment:
         self._directory = directory
         self._salt = salt
         self._index = [(base, FIRST_RECORD)]  # sparse: (previous zxid, offset) of a record
+        self._has_spare = False
         self.number = number
         self.name = segment_name(number)
         self.base = self.last = base
@@ -58,8 +60,9 @@ class Segment:
 
     def create(self, owner: State, spare: str | None, appender: Appender) -> None:
         """Make the file durable, from a spare one if given, and have `appender` write to it."""
-        if spare:
+        if spare and not self._has_spare:  # this may be a second try, after the open failed
             self._directory.rename(spare, self.name)
+            self._has_spare = True
         file = self._directory.open(self.name, create=True)
         if file.size() < _INITIAL_BYTES:
             file.write(0, bytes(_INITIAL_BYTES))
@@ -88,8 +91,13 @@ class Segment:
         with closing(self._directory.open(self.name)) as file:
             return next(RecordReader(file, self._salt, FIRST_RECORD), None) is not None
 
-    def scan(self, through: int, *, newest: bool) -> Iterator[Frame]:
-        """Check and index the frames, which must reach `through`. The newest may go further."""
+    def scan(
+        self, through: int, covered: int, forgive: Callable[[DataDamaged], None], *, newest: bool
+    ) -> Iterator[Frame]:
+        """Check and index the frames, which must reach `through`. The newest may go further.
+
+        Damage that spares every frame after `covered` goes to `forgive`, and raises the base.
+        """
         with closing(self._directory.open(self.name)) as file:
             if newest:
                 # Bytes in the cache may not be on the disk: after a kill they are still dirty,
@@ -97,7 +105,15 @@ class Segment:
                 file.sync()
                 file.evict()
             reader = RecordReader(file, self._salt, FIRST_RECORD)
-            while (newest or self.last < through) and (frame := next(reader, None)):
+            while newest or self.last < through:
+                frame = next(reader, None)
+                if not frame and self.last < covered and (frame := _resume(reader, covered)):
+                    forgive(damage(file, self.end, "a record fails its checksum"))
+                    self.base = self.last = frame.previous
+                    self.end = reader.offset - PREFIX_BYTES - frame.size
+                    self._index = [(self.last, self.end)]
+                if not frame:
+                    break
                 if not frame.continues(self.last):
                     raise damage(file, self.end, f"the frame does not follow {show(self.last)}")
                 self.note(frame)
@@ -118,10 +134,19 @@ class Segment:
             reader = RecordReader(file, self._salt, offset)
             while last < through and budget > 0:
                 frame = next(reader, None)
+                offset = reader.offset
+                if not frame and last < after and (frame := _resume(reader, after)):
+                    last = frame.previous
                 if frame is None or frame.previous != last:
-                    raise damage(file, reader.offset, "a record fails its checksum")
+                    raise damage(file, offset, "a record fails its checksum")
                 last = frame.last
                 if after < last <= through:
                     frames.append(frame)
                     budget -= frame.size
         return frames
+
+
+def _resume(reader: RecordReader, zxid: int) -> Frame | None:
+    """The next sound frame, if the damage before it has taken nothing beyond `zxid`."""
+    frame = reader.skip_damage()
+    return frame if frame and frame.previous <= zxid else None

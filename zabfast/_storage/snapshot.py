@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 NAME_PATTERN = re.compile(r"snapshot-[0-9a-f]{16}-[0-9a-f]+")
 _SYNC_BYTES = 2 << 20  # sync as we go: one huge flush would stall the log's syncs behind it
+_CACHED_BYTES = 32 << 20
 
 
 class SnapshotHeader(blocks.Versioned, frozen=True, kw_only=True):
@@ -119,6 +120,10 @@ class SnapshotWriter:
             if self.size - self._synced >= _SYNC_BYTES:
                 self._file.sync()
                 self._synced = self.size
+                # Filling the page cache, and emptying it when the file is removed, would each
+                # keep a core in the kernel for tens of milliseconds. So a few pages serve again.
+                if self.size > _CACHED_BYTES:
+                    self._file.evict()
 
     def _finish(self) -> None:
         self.size = blocks.write_block(self._file, self.size, b"")

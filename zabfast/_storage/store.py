@@ -4,6 +4,7 @@ Every change shows in memory at once and reaches the disk later, in the order ma
 waits for one change has also waited for all earlier ones.
 """
 
+import logging
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
@@ -12,18 +13,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from zabfast._identity import Identity
+from zabfast._identity import Disk, Identity
 from zabfast._native.broadcast.ring import Ring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
-from zabfast._storage import initialize
+from zabfast._storage import initialize, reserve, set_aside
 from zabfast._storage.files import Directory
 from zabfast._storage.reader import READ_BYTES, Reader
 from zabfast._storage.recovery import Contents
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotHeader, SnapshotReader, SnapshotWriter
 from zabfast._storage.state import update_state
+from zabfast._storage.watch import DiskWatch
 from zabfast._summary import LogSummary
+from zabfast.errors import DataDamaged
+
+log = logging.getLogger("zabfast")
 
 _MAX_SEGMENT_BYTES = 32 << 20
 _MAX_SPARES = 4
@@ -34,11 +39,13 @@ class Workers(NamedTuple):
     journal: Worker
     """Writes the log and the state, in order."""
     bulk: Worker
-    """Writes snapshots and removes files."""
+    """Writes snapshots, removes files and inspects the directory."""
     reading: Worker
 
 
 class Store:
+    """After `patience` ticks without progress, its disk counts as stalled."""
+
     def __init__(
         self,
         directory: Directory,
@@ -46,6 +53,9 @@ class Store:
         workers: Workers,
         random: Random,
         snapshot_bytes: int,
+        *,
+        patience: int,
+        is_plain_log: bool,
     ) -> None:
         self._directory, self._random = directory, random
         self._journal, self._bulk, self._reading = workers
@@ -55,8 +65,11 @@ class Store:
         self._spares: list[str] = []  # overwriting old blocks is much faster than appending
         self._ring = Ring(contents.tail.zxid)
         self._tail_at_tick = 0
+        self._was_whole = False
         self._state, self._listed = contents.state, contents.listed
-        self._initialized = initialize.read(directory)
+        held_back = reserve.size_for(self.segment_bytes) if is_plain_log else 0
+        urgent = self._journal, self._reading
+        self._watch = DiskWatch(directory, self._bulk, urgent, patience, held_back)
         self.identity = self.durable_identity = contents.state.identity
         self.tail = contents.tail
         self.applied = contents.start  # whoever applies frames records them here
@@ -71,7 +84,11 @@ class Store:
     @property
     def initialized(self) -> bool:
         """Whether an operator has let this directory found a cluster with a mere majority."""
-        return self._initialized == self.identity.directory
+        return self._watch.initialized == self.identity.directory
+
+    @property
+    def disk(self) -> Disk:
+        return self._watch.condition
 
     @property
     def base(self) -> int:
@@ -195,8 +212,33 @@ class Store:
         if self._state.logged != self.tail.zxid == self._tail_at_tick and self.idle:
             self.note_end()  # it has stood still for a tick
         self._tail_at_tick = self.tail.zxid
-        if not self.identity.cluster:  # `zabfast init` may be run on a node that waits
-            self._initialized = initialize.read(self._directory)
+        self._watch.on_tick(is_blank=not self.identity.cluster)
+        if self._watch.is_full and self.snapshot_zxid:
+            self._drop_covered()
+
+    def on_whole(self) -> None:
+        """The node is in step with a leader, and has applied all that it had missed."""
+        if not self._was_whole:  # only a start sets files aside
+            self._was_whole = True
+            prune = partial(set_aside.prune, self._directory, self.identity.cluster)
+            self.when_durable(partial(self._bulk.run, prune))
+
+    def forgive(self, after: int, error: DataDamaged) -> bool:
+        """A read has met damage. If it began before the snapshot, give up the log that far."""
+        if after >= self.snapshot_zxid:
+            return False
+        log.error("node %s: %s. It drops the log before its snapshot", self.identity.node, error)
+        self._drop_covered()
+        self._segments[0].base = self.snapshot_zxid
+        return True
+
+    def _drop_covered(self) -> None:
+        """Keep nothing before the snapshot for anyone."""
+        count = sum(each.last <= self.snapshot_zxid for each in self._segments[:-1])
+        dropped, self._segments = self._segments[:count], self._segments[count:]
+        if dropped:
+            self._write_state()
+        self._recycle([each.name for each in dropped], [])
 
     def _compact(self) -> list[Segment]:
         """Keep a segment's worth before the snapshot for peers just behind, more for readers."""
@@ -242,8 +284,9 @@ class Store:
 
     def _recycle(self, segments: list[str], others: list[str]) -> None:
         """Reuse or remove files, but only after the state file has stopped naming them."""
-        self._spares += segments
-        unwanted, self._spares = others + self._spares[:-_MAX_SPARES], self._spares[-_MAX_SPARES:]
+        spares = self._spares + segments
+        surplus = len(spares) if self._watch.is_full else max(len(spares) - _MAX_SPARES, 0)
+        unwanted, self._spares = others + spares[:surplus], spares[surplus:]
 
         def remove() -> None:
             for name in unwanted:

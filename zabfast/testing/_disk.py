@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from random import Random
 
+from zabfast.errors import OutOfDescriptors
+
 _SECTOR = 512
 
 
@@ -47,9 +49,15 @@ class Disk:
         self._dirty_entries: list[dict[str, Inode | None]] = []  # each change is atomic
         self._trap: tuple[int, Callable[[], None]] | None = None
         self.entries: dict[str, Inode] = {}
-        self.full = False
+        self.capacity: float = math.inf
+        self.is_deleted = False
+        self.clock_error = 0.0  # of the machine that it is in, which also outlives a process
         self.good_reads = math.inf  # before one fails
         self.stalled_until = 0.0
+
+    @property
+    def used(self) -> int:
+        return sum(len(inode.cached) for inode in self.entries.values())
 
     def set_trap(self, steps: int, spring: Callable[[], None] | None) -> None:
         """Call `spring` just before a later write, sync or rename: `steps` of them go first."""
@@ -91,6 +99,7 @@ class SimulatedDirectory:
 
     def __init__(self, disk: Disk, path: str) -> None:
         self.disk, self.path = disk, path
+        self.has_descriptors = True
         self._open = True
 
     def step(self) -> None:
@@ -100,9 +109,11 @@ class SimulatedDirectory:
             raise OSError(errno.EBADF, "the process has died")
 
     def names(self) -> list[str]:
+        self._take_descriptor()
         return sorted(self.disk.entries)
 
     def open(self, name: str, *, create: bool = False) -> "SimulatedFile":
+        self._take_descriptor()
         if create and name not in self.disk.entries:
             self.step()
             self.disk.change_entries({name: Inode()})
@@ -121,11 +132,20 @@ class SimulatedDirectory:
         self.step()
         self.disk.flush_entries()
 
+    def room(self) -> int:
+        return int(min(max(self.disk.capacity - self.disk.used, 0), 1 << 62))
+
     def descriptors(self) -> list[int]:
         return []
 
     def close(self) -> None:
         self._open = False
+
+    def _take_descriptor(self) -> None:
+        if self.disk.is_deleted:
+            raise OSError(errno.ESTALE, "the data directory has been deleted", self.path)
+        if not self.has_descriptors:
+            raise OutOfDescriptors(errno.EMFILE, os.strerror(errno.EMFILE), self.path)
 
     def _find(self, name: str) -> Inode:
         if name not in self.disk.entries:
@@ -155,10 +175,19 @@ class SimulatedFile:
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
         self._directory.step()
-        if self._directory.disk.full and offset + len(data) > self.size():
+        growth = offset + len(data) - self.size()
+        if growth > 0 and growth > self._directory.room():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
         self._inode.dirty.append((offset, bytes(data)))
         _put(self._inode.cached, offset, data)
+
+    def truncate(self, size: int) -> None:
+        self._directory.step()
+        self._inode.flush()
+        del self._inode.cached[size:], self._inode.durable[size:]
+
+    def is_deleted(self) -> bool:
+        return self._directory.disk.is_deleted
 
     def sync(self) -> None:
         try:

@@ -11,8 +11,8 @@ from zabfast._native.disk.worker import Worker
 from zabfast.testing._disk import Disk, SimulatedDirectory
 from zabfast.testing._network import Network, SimulatedSockets
 
-_EPOCH_SECONDS = 1_800_000_000  # where the simulated wall clock starts
-_MAX_SKEW_SECONDS = 2
+EPOCH_SECONDS = 1_800_000_000  # where the simulated wall clock starts
+MAX_SKEW_SECONDS = 2
 
 
 def address_of(id: int) -> str:
@@ -29,8 +29,8 @@ class Process:
         self.max_disk_delay = 0.002
         self._trace = trace
         self._network, self._loop, self._disk = network, network.loop, disk
-        self._directory = SimulatedDirectory(disk, f"node-{id}")
-        self._skew = self.random.uniform(0, _MAX_SKEW_SECONDS)
+        self.directory = SimulatedDirectory(disk, f"node-{id}")
+        self._skew = self.random.uniform(0, MAX_SKEW_SECONDS)
         self.sockets = SimulatedSockets(network, self)
         self.workers: list[Worker] = []
         self._deferred: list[Callable[[], None]] = []
@@ -45,7 +45,7 @@ class Process:
 
     def die(self) -> None:
         self.alive = False
-        self._directory.close()
+        self.directory.close()
         self.sockets.close()
         for socket in list(self._network.sockets):
             if socket.process is self:
@@ -70,10 +70,10 @@ class Process:
         return None
 
     def wall(self) -> float:
-        return _EPOCH_SECONDS + self._skew + self._loop.now
+        return EPOCH_SECONDS + self._skew + self._disk.clock_error + self._loop.now
 
     def open_directory(self, path: str | os.PathLike[str]) -> SimulatedDirectory:
-        return self._directory
+        return self.directory
 
     def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker:
         worker, scheduled = Worker(), False
@@ -97,9 +97,10 @@ class Process:
         self.workers.append(worker)
         return worker
 
-    async def stop_workers(self) -> None:
+    async def stop_workers(self, then: Callable[[], None]) -> None:
         for worker in self.workers:
             worker.stop()
+        then()
 
     def _after(self, delay: float, callback: Callable[[], None]) -> None:
         self._loop.after(delay, partial(self.run, callback))

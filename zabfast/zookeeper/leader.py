@@ -29,7 +29,7 @@ class LeaderDuties:
             self._expire_sessions(now)
             if now - reaped >= reap_interval:
                 reaped = now
-                for path in self._service.state.reapable(time.time()):
+                for path in self._service.state.reapable(self._service.node.now()):
                     self._service.outbox.add(entries.reap(path))
             await asyncio.sleep(min(interval, reap_interval))
 

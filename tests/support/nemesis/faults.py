@@ -149,8 +149,8 @@ class Faults:
 
     def fill_disk(self, id):
         disk = self.cluster.disk(id)
-        disk.full = True
-        asyncio.get_running_loop().call_later(0.5, setattr, disk, "full", False)
+        disk.capacity = 0
+        asyncio.get_running_loop().call_later(0.5, setattr, disk, "capacity", float("inf"))
 
     def stall_disk(self, id):
         self.cluster.disk(id).stalled_until = self.cluster.now + self.random.choice((0.1, 0.5, 3))

@@ -170,7 +170,8 @@ class Operators:
         if not survivors:
             return False
         *_, id, contents = max(survivors)
-        held = {each.first for each in scan_log(cluster.directory(id), contents.state, [])}
+        frames = scan_log(cluster.directory(id), contents.state, [], contents.start.zxid)
+        held = {each.first for each in frames}
         kept = [e for e in cluster.history() if e.last <= contents.start.zxid or e.first in held]
         voters = {each: address_of(each) for each in {id, *cluster.voters}}
         seed.recover(cluster.directory(id), voters, self.random)

@@ -10,6 +10,7 @@ from support.checked import CheckedCluster
 from support.nemesis import machines
 from support.nemesis.clients import Clients
 from support.nemesis.faults import Faults
+from support.nemesis.hosts import Hosts
 from support.nemesis.losses import Losses
 from support.nemesis.operators import Operators
 from support.nemesis.world import NoSurvivor, World
@@ -38,6 +39,7 @@ RARE_PATHS = (
     *("result lost", "not committed", "trim", "subscription", "progress during faults"),
     *("wipe", "old copy", "renewal", "twin", "twin takes the seat", "clone", "foreigner"),
     *("wrong dial", "outdated config", "growth by config", "id returns", "init"),
+    *("wrong clock", "no descriptor", "deleted directory", "trim of a full volume"),
     *("restore", "recover", "BatchDigest", "Machine"),
 )
 VERY_RARE_PATHS = ("outranked in discovery", "failed founding")  # a few in a thousand seeds
@@ -72,7 +74,9 @@ class History:
         self.clients = Clients(world)
         faults = Faults(world, self.clients)
         self.operators = Operators(world, faults)
-        weights = faults.weights | Losses(world, self.clients, faults).weights
+        losses = Losses(world, self.clients, faults)
+        self.hosts = Hosts(world, self.clients, losses)
+        weights = faults.weights | losses.weights | self.hosts.weights
         weights |= self.operators.weights
         # Each seed leaves out some kinds of fault, so that the rest go deeper.
         self.weights = {
@@ -93,6 +97,8 @@ class History:
         for _ in range(STEPS):
             await self.step()
         await self.calm()
+        if not self.kind:
+            await self.hosts.fill_volumes()
         if random.random() < 0.1:
             await self.clients.stop_subscribers()
             await self.operators.back_up_and_restore()

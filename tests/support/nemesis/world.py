@@ -87,7 +87,10 @@ class World:
         for host in self.cluster.hosts:
             disk = self.cluster.disk(host)
             disk.set_trap(0, None)
-            disk.full, disk.good_reads, disk.stalled_until = False, float("inf"), 0
+            disk.capacity = disk.good_reads = float("inf")
+            disk.stalled_until = 0
+        for host in self.cluster.running:
+            self.cluster.process(host).directory.has_descriptors = True
 
     async def be_quiet(self):
         """Let whatever is under way end, so that the next fault meets no other."""
@@ -142,4 +145,5 @@ class World:
     def _is_fit(self, id):
         cluster = self.cluster
         disk, process = cluster.disk(id), cluster.process(id)
-        return max(disk.stalled_until, process.paused_until) <= cluster.now and not disk.full
+        sound = disk.capacity == float("inf") and process.directory.has_descriptors
+        return sound and max(disk.stalled_until, process.paused_until) <= cluster.now

@@ -18,4 +18,5 @@ cdef class Appender:
     cdef int note_extent(self) except -1 nogil
     cdef int write(self, iovec* parts, int count, size_t offset) except -1 nogil
     cdef int sync(self) except -1 nogil
+    cdef int check_kept(self) except -1 nogil
     cdef int fail(self, int code) except -1 with gil

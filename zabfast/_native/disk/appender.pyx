@@ -1,10 +1,10 @@
 """Writing a group of frames to the open log segment with one sync, and without the GIL."""
 
 cimport cython
-from libc.errno cimport EINTR, errno
+from libc.errno cimport EINTR, ESTALE, errno
 
 from zabfast._native.disk.record cimport EXTENT_OFFSET, RECORDS_OFFSET, Extent, Prefix, mix, seal_of
-from zabfast._native.platform cimport microseconds, sync_data, write_at
+from zabfast._native.platform cimport is_deleted, microseconds, sync_data, write_at
 
 import os
 
@@ -62,6 +62,7 @@ cdef class Appender:
             self.write(parts, 1, start)
 
         self.sync()
+        self.check_kept()
         self.offset, self.extent = end, extent
         self.sync_microseconds.add(microseconds() - began)
         return 0
@@ -100,6 +101,14 @@ cdef class Appender:
                 self.file.sync()
         elif sync_data(self.fd):
             self.fail(errno)  # never retried: a second try can succeed after the data is gone
+        return 0
+
+    cdef int check_kept(self) except -1 nogil:
+        """A deleted file takes writes and syncs like any other, and no start will find them."""
+        if self.fd < 0 or is_deleted(self.fd):
+            with gil:
+                if self.fd >= 0 or self.file.is_deleted():
+                    raise OSError(ESTALE, "the log has been deleted", self.file.path)
         return 0
 
     cdef int fail(self, int code) except -1 with gil:

@@ -53,6 +53,17 @@ cdef class RecordReader:
         self.offset = start + size
         return frame
 
+    def skip_damage(self):
+        """The first sound frame beyond `offset`. If there is one, reading goes on after it."""
+        cdef size_t start = self.offset
+        while self.head_at(self.offset + 8) != NULL:
+            self.offset += 8
+            if self.is_sealed(self.head_at(self.offset), self.offset):
+                if (frame := next(self, None)) is not None:
+                    return frame
+        self.offset = start
+        return None
+
     def was_synced(self):
         """Whether a later record proves that the bytes at `offset` were once durable.
 

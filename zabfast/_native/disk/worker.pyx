@@ -3,12 +3,16 @@
 The loop queues frames and jobs, and later reaps them. In between, a thread in `serve` (or the
 simulator, through `step`) does the work. Frames that wait side by side share one fdatasync, and
 the thread takes the GIL only for jobs. After a failure, nothing more is done.
+
+A job that raises `OutOfDescriptors` is run again, and all behind it wait. So a job must open its
+files before it changes anything that it cannot change twice.
 """
 
 cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, realloc
+from posix.unistd cimport usleep
 
 from zabfast._native.disk.appender cimport Appender
 from zabfast._native.platform cimport Doorbell
@@ -16,6 +20,12 @@ from zabfast._native.wire.frame cimport Envelope, Frame, last_of
 from zabfast._native.wire.zxid cimport zxid_t
 
 from collections import deque
+
+from zabfast.errors import OutOfDescriptors
+
+
+cdef enum:
+    RETRY_MICROSECONDS = 10_000
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -34,7 +44,7 @@ cdef extern from "<pthread.h>" nogil:
 cdef struct Tray:  # items of work, as borrowed pointers: a frame or a job, and NULL for the other
     Envelope** frames
     PyObject** jobs
-    size_t count, capacity
+    size_t done, count, capacity
 
 
 cdef int grow(void** array, size_t capacity) except -1:
@@ -51,6 +61,7 @@ cdef class Worker:
     cdef public object on_submit  # lets the simulator schedule a `step`
     cdef public zxid_t durable  # the end of the last frame reaped
     cdef readonly uint64_t reaped
+    cdef readonly bint starved  # the job in hand waits for a descriptor
     cdef object pending  # owns whatever the trays point to
     cdef object failure
     cdef Tray taken  # the thread's alone
@@ -110,6 +121,8 @@ cdef class Worker:
             with nogil:
                 while self.take(True):
                     self.work(doorbell)
+                    if self.starved:
+                        usleep(RETRY_MICROSECONDS)
         except Exception as error:
             self.failure = error
             doorbell.ring()
@@ -119,6 +132,8 @@ cdef class Worker:
         try:
             if self.failure is None and self.take(False):
                 self.work(None)
+                if self.on_submit is not None and (self.starved or self.waiting.count):
+                    self.on_submit()
         except Exception as error:
             self.failure = error
 
@@ -142,23 +157,26 @@ cdef class Worker:
 
     cdef bint take(self, bint wait) noexcept nogil:
         pthread_mutex_lock(&self.mutex)
-        while wait and not self.waiting.count and not self.stopping:
-            pthread_cond_wait(&self.submitted, &self.mutex)
-        self.taken, self.waiting = self.waiting, self.taken
-        self.waiting.count = 0
+        if not self.starved:
+            while wait and not self.waiting.count and not self.stopping:
+                pthread_cond_wait(&self.submitted, &self.mutex)
+            self.taken, self.waiting = self.waiting, self.taken
+            self.waiting.done = self.waiting.count = 0
         cdef bint stopping = self.stopping
         pthread_mutex_unlock(&self.mutex)
         return not stopping
 
     cdef int work(self, Doorbell doorbell) except -1 nogil:
-        cdef size_t start = 0, end
+        cdef size_t start = self.taken.done, end
         cdef bint stopping = False
         while start < self.taken.count and not stopping:
             end = start + 1
             if self.taken.frames[start] == NULL:
                 with gil:
-                    if <object>self.taken.jobs[start] is not None:
-                        (<object>self.taken.jobs[start])()
+                    self.attempt(<object>self.taken.jobs[start])
+                if self.starved:
+                    self.taken.done = start
+                    break
             else:
                 while end < self.taken.count and self.taken.frames[end] != NULL:
                     end += 1
@@ -170,4 +188,13 @@ cdef class Worker:
             if doorbell is not None:
                 doorbell.ring()
             start = end
+        return 0
+
+    cdef int attempt(self, job) except -1:
+        try:
+            if job is not None:
+                job()
+            self.starved = False
+        except OutOfDescriptors:
+            self.starved = True
         return 0

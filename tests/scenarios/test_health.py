@@ -1,0 +1,174 @@
+"""Whenever writes cannot commit, or the next failure would stop them, the status says why."""
+
+import asyncio
+import math
+
+import pytest
+from support.schedules import attempt, crash, cut, scenario, start, undisturbed
+
+from zabfast import NotCommitted, OutcomeUnknown, Stopped
+from zabfast._storage.snapshot import SnapshotReader
+from zabfast._storage.store import Store
+
+
+def summary(c, id):
+    status = c[id].status()
+    return status.ready, status.tolerance, status.problem
+
+
+@pytest.mark.parametrize("voters", [1, 2, 3, 5])
+def test_a_whole_cluster_has_no_problem_however_small(voters):
+    @scenario(voters=voters, observers=1, seeds=1)
+    async def check(c):
+        await asyncio.sleep(3)
+        for id in c.members:
+            assert summary(c, id) == (True, (voters - 1) // 2, None)
+            assert all(peer.ready for peer in c[id].status().peers.values())
+
+    check()
+
+
+@scenario(voters=5)
+async def test_the_last_failure_that_can_be_borne_is_a_problem_but_leaves_the_node_ready(c):
+    crash(c, 5)
+    await asyncio.sleep(1)
+    assert summary(c, 2) == (True, 1, None)
+    crash(c, 4)
+    await asyncio.sleep(1)
+    problem = "the next failure would stop writes (4: connection refused, 5: connection refused)"
+    assert summary(c, 1) == summary(c, 2) == (True, 0, problem)
+    crash(c, 3)
+    await asyncio.sleep(1)
+    assert summary(c, 2)[:2] == (False, 0)
+
+
+@scenario
+async def test_followers_that_cannot_reach_each_other_could_not_replace_their_leader(c):
+    cut(c, 2, 3)
+    await asyncio.sleep(3)
+    assert summary(c, 2)[:2] == (True, 0)
+    assert c[2].status().problem.startswith("the next failure would stop writes (3: ")
+
+
+@scenario
+async def test_a_node_is_ready_only_once_it_has_caught_up_and_votes(c):
+    c.wipe(3)
+    for _ in range(20):
+        await c.write(1)
+    status = (await c.start(3)).status()
+    while not status.ready:
+        assert status.problem
+        status = await c[3].changed()
+    assert status.votes and c[3].machine.count == len(c.writes)
+
+
+@scenario
+async def test_a_stalled_follower_shows_on_every_node(c):
+    c.disk(3).stalled_until = math.inf
+    await c.write(1)
+    await asyncio.sleep(2)
+    problem = "the next failure would stop writes (3: its disk has stalled)"
+    assert summary(c, 1) == summary(c, 2) == (True, 0, problem)
+    assert summary(c, 3) == (False, 0, "this node's disk has stalled")
+    c.disk(3).stalled_until = 0
+    await asyncio.sleep(1)
+    assert summary(c, 1) == summary(c, 3) == (True, 1, None)
+
+
+@pytest.mark.parametrize("seconds", [1.8, 10])
+@scenario
+async def test_a_write_that_stalled_followers_hold_up_names_them(c, seconds):
+    c.disk(2).stalled_until = c.disk(3).stalled_until = c.now + 11
+    with pytest.raises(OutcomeUnknown, match="2: its disk has stalled, 3: its disk has stalled"):
+        await c.write(1, timeout=seconds)
+    assert not any(c[id].status().ready for id in c.members)
+
+
+@scenario(voters=1)
+async def test_a_lone_voter_tells_of_its_own_stall(c):
+    c.disk(1).stalled_until = c.now + 5
+    with pytest.raises(OutcomeUnknown, match="this node's disk has stalled"):
+        await c.write(1, timeout=2)
+    assert not c[1].status().ready
+
+
+@scenario(voters=1, snapshot_bytes=1024)
+async def test_without_descriptors_writes_wait_and_then_go_on(c):
+    c.process(1).directory.has_descriptors = False
+    with undisturbed(c, 1):
+        while await attempt(c.write(1, size=600, timeout=2)):
+            pass
+        assert summary(c, 1) == (False, 0, "this node's process has no file descriptor left")
+        c.process(1).directory.has_descriptors = True
+        await c.write(1)
+
+
+@pytest.mark.parametrize("size", [0, 600], ids=["TRUNC", "SNAP"])
+@scenario(snapshot_bytes=2048)
+async def test_a_follower_rides_out_a_lack_of_descriptors_on_its_loop(c, size):
+    c.partition([1])
+    c.write(1)
+    await asyncio.sleep(0.1)
+    crash(c, 1)
+    for _ in range(10 if size else 1):
+        await c.write(2, size=size)
+    await c.start(1)
+    directory = c.process(1).directory
+
+    def starve():
+        if not c.reached["starved"]:
+            c.reached["starved"], directory.has_descriptors = 1, False
+
+    if size:  # once the snapshot is in place, and before the machine has read it
+        c.before(SnapshotReader, "__init__", lambda _, at, name: at is directory and starve())
+    else:
+        c.before(Store, "floor", lambda store, _: store is c.store(1) and starve())
+    c.heal()
+    await asyncio.sleep(2)
+    assert c.reached["starved"] and not c[1].status().ready
+    directory.has_descriptors = True
+    await c[1].sync()
+
+
+@scenario
+async def test_an_idle_node_finds_that_its_directory_is_gone(c):
+    await asyncio.sleep(1)
+    c.delete_directory(3)
+    with pytest.raises(Stopped, match="has been deleted"):
+        await asyncio.wait_for(c[3].wait_stopped(), 1.5)
+
+
+@scenario(machine=None, snapshot_bytes=4096)
+async def test_on_full_volumes_writes_wait_and_a_trim_passes_them(c):
+    for _ in range(10):
+        last = await c.write(1, size=20_000)
+    await asyncio.sleep(0.5)
+    for id in c.members:
+        c.disk(id).capacity = c.disk(id).used + 30_000
+    await asyncio.sleep(2)
+    with pytest.raises(NotCommitted, match=r"wait for room \(1: .* 3: its volume is full\): trim"):
+        await c.write(2, size=50_000, timeout=1)
+    assert not c[2].status().ready
+    waiting = c.write(2, size=50_000)
+    await c[2].trim(last)
+    await waiting
+
+
+@scenario(machine=None, snapshot_bytes=4096)
+async def test_one_full_volume_of_three_holds_up_nobody(c):
+    c.disk(3).capacity = c.disk(3).used + 30_000
+    await asyncio.sleep(2)
+    assert summary(c, 1) == (True, 0, "the next failure would stop writes (3: its volume is full)")
+    await c.write(1, timeout=1)
+
+
+@scenario(machine=None, voters=1, snapshot_bytes=4096)
+async def test_restarts_that_write_and_do_not_trim_leave_room_for_one_that_does(c):
+    c.disk(1).capacity = c.disk(1).used + 300_000
+    for _ in range(4):
+        while await attempt(c.write(1, size=20_000, timeout=1)):
+            pass
+        crash(c, 1)
+        await start(c, 1)
+    await c[1].trim(await c[1].sync())
+    await c.write(1, size=20_000, timeout=1)
