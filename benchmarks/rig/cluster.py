@@ -1,4 +1,4 @@
-"""Replicas of the engine, a process each, on loopback."""
+"""Replicas of the engine, a process each."""
 
 import contextlib
 import multiprocessing
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from support.child import Child, environment, free_ports, tail
+from support.namespaces import address_in, inside, switched
 
 import zabfast
 from rig import jobs, processes
@@ -37,6 +38,8 @@ class Cluster:
     observers: int = 0
     delay: float = 0
     """Seconds that every packet between replicas is held, each way."""
+    apart: bool = False
+    """Each replica has a network namespace of its own, and not a port on loopback."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Arguments of `Config`."""
 
@@ -47,6 +50,8 @@ class Cluster:
             self._ports = self._advertised = free_ports(len(self.ids))
             if self.delay:
                 self._advertised = stack.enter_context(delaying(self._ports, self.delay))
+            if self.apart:
+                stack.enter_context(switched(self.ids))
             stack.push(self._stop_all)
             for id in self.ids:
                 self._spawn(id)
@@ -120,12 +125,14 @@ class Cluster:
 
     def _config(self, id: int) -> zabfast.Config:
         members = [(id, f"127.0.0.1:{self._advertised[id - 1]}") for id in self.ids]
+        if self.apart:
+            members = [(id, address_in(id)) for id in self.ids]
         return zabfast.Config(
             id,
             self.root / str(id),
             dict(members[: self.voters]),
             observers=dict(members[self.voters :]),
-            listen=f"127.0.0.1:{self._ports[id - 1]}",
+            listen=None if self.apart else f"127.0.0.1:{self._ports[id - 1]}",
             **self.settings,
         )
 
@@ -134,7 +141,7 @@ class Cluster:
         command = [sys.executable, "-P", "-m", "rig.replica", str(theirs.fileno())]
         with theirs:
             process = Child(
-                processes.prefix(id) + command,
+                [*(inside(id) if self.apart else ()), *processes.prefix(id), *command],
                 self.root / f"{id}.log",
                 env=environment(Path(__file__).parents[1]),
                 pass_fds=[theirs.fileno()],

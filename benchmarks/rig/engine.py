@@ -2,16 +2,19 @@
 
 import math
 import os
+import secrets
+import shutil
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import zabfast
 from rig import arrays, jobs, processes
 from rig.cluster import Cluster
-from rig.figures import Bench, Figures, percentiles, require
-from rig.machines import Setup
+from rig.figures import Bench, Figures, NotInstalled, percentiles, require
+from rig.machines import Setup, unencrypted_node
 
 BATCHES = Setup(arrays.EachBatch)
 LEADER, FOLLOWER = 0, 1  # places in `Cluster.roles()`
@@ -38,6 +41,16 @@ def rate_with_tls(bench: Bench, load: Callable[..., Any], **options: Any) -> Fig
         authority.cert_pem.write_to_path(ca)
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
         return rate(bench, load, settings={"tls": zabfast.Tls(own, own, ca)}, **options)
+
+
+def rate_with_secret(
+    bench: Bench, load: Callable[..., Any], encrypted: bool, setup: Setup | None = None
+) -> Figures:
+    """Between network namespaces, where a secret turns TLS on."""
+    if os.geteuid() or not shutil.which("ip"):
+        raise NotInstalled("network namespaces need root and iproute2")
+    setup = replace(setup or Setup(), node=zabfast.Node if encrypted else unencrypted_node)
+    return rate(bench, load, setup=setup, apart=True, settings={"secret": secrets.token_hex()})
 
 
 def rate_with_laggard(bench: Bench, seconds_an_entry: float) -> Figures:

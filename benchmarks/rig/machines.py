@@ -4,11 +4,12 @@ import asyncio
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import uvloop
 
 import zabfast
+from zabfast._net import handshake
 
 _STATE = struct.Struct("<QQ")
 
@@ -49,5 +50,12 @@ class Setup:
     """What a replica process runs."""
 
     machine: Callable[[], zabfast.StateMachine] | None = EachEntry
-    node: type = zabfast.Node
+    node: Callable[..., Any] = zabfast.Node
     loop: Callable[[], asyncio.AbstractEventLoop] = uvloop.new_event_loop
+
+
+def unencrypted_node(config: zabfast.Config, machine: Any) -> zabfast.Node[Any]:
+    """For comparison only: no setting gives plain text beyond loopback."""
+    assert hasattr(handshake, "_turns_to_tls")
+    handshake._turns_to_tls = lambda *_: False
+    return zabfast.Node(config, machine)

@@ -50,6 +50,13 @@ def variant(
     ]
 
 
+def _with_secret(what: str, **options: Any) -> Row:
+    measure = partial(engine.rate_with_secret, **options)
+    encrypted = trial(f"secret, {what}", measure, encrypted=True)
+    plain = trial(f"plain text, {what}", measure, encrypted=False)
+    return Row("secret", f"A secret between namespaces, {what}", encrypted, [plain])
+
+
 def _mixed(largest: int) -> Callable[..., Figures]:
     """Lists of 500 entries, whose sizes are spread evenly over the powers of two."""
     chance = random.Random(0)
@@ -109,6 +116,10 @@ ROWS = [
         [BULK],
     ),
     *variant("tls", "TLS", engine.rate_with_tls),
+    _with_secret("bulk", load=arrays.bulk, setup=BATCHES),
+    _with_secret("1,000 tasks", load=jobs.propose),
+    _with_secret("32 tasks", load=partial(jobs.propose, tasks=32)),
+    _with_secret("one at a time", load=partial(jobs.propose, tasks=1)),
     Row("asyncio", "The stock asyncio loop, bulk", _STOCK_BULK, [BULK]),
     Row("asyncio", "The stock asyncio loop, 1,000 tasks", _STOCK_TASKS, [TASKS]),
     *pair("delay", "{} ms each way, 1,000 tasks", 2, partial(_delayed, tasks=1000), [TASKS]),

@@ -7,49 +7,23 @@ packets silently: no reset tells a node of it.
 """
 
 import asyncio
-import os
 import secrets
-import subprocess
 import tempfile
 import time
 from contextlib import AsyncExitStack, contextmanager
 
 from support.loads import check_history
 from support.machines import Record
+from support.namespaces import address_in, inside, ip, switched
 from support.operations import command
 from support.processes import Cluster
 
 import zabfast
 
 IDS = (1, 2, 3)
-VOTERS = {id: f"192.0.2.{id}:7000" for id in IDS}
+VOTERS = {id: address_in(id) for id in IDS}
 SECRET = secrets.token_hex()
 TIMEOUT = 1.0  # the default
-
-
-def space(name):
-    return f"zabfast-{os.getpid()}-{name}"
-
-
-def ip(name, words):
-    subprocess.run(["ip", "-n", space(name), *words.split()], check=True)
-
-
-def inside(id):
-    return "ip", "netns", "exec", space(id)
-
-
-def build_network(cleanup):
-    for name in ("switch", *IDS):
-        subprocess.run(["ip", "netns", "add", space(name)], check=True)
-        cleanup.callback(subprocess.run, ["ip", "netns", "delete", space(name)], check=True)
-    ip("switch", "link add name switch up type bridge")
-    for id in IDS:
-        ip("switch", f"link add port{id} type veth peer name eth0 netns {space(id)}")
-        ip("switch", f"link set port{id} master switch up")
-        ip(id, f"address add 192.0.2.{id}/24 dev eth0")
-        ip(id, "link set eth0 up")
-        ip(id, "link set lo up")
 
 
 @contextmanager
@@ -138,7 +112,7 @@ async def lose_one_link(nodes):
 async def main():
     async with AsyncExitStack() as cleanup, asyncio.timeout(600):
         root = cleanup.enter_context(tempfile.TemporaryDirectory())
-        build_network(cleanup)
+        cleanup.enter_context(switched(IDS))
         cluster = await cleanup.enter_async_context(Cluster(root, 0, 0, Record, call_timeout=600))
         cluster.at, nodes = VOTERS, cluster.running
         await fails(cluster.start(1, voters=IDS, wrapper=inside(1)), zabfast.ConfigError, "secret")

@@ -203,7 +203,6 @@ def test_the_whitelist(lines, allowed):
     "line",
     [
         "authProvider.1=com.example.CustomProvider",
-        "ssl.quorum.hostnameVerification=true",
         "zookeeper.ssl.clientHostnameVerification=true",
         "ssl.context.supplier.class=com.example.Hsm",
         "ssl.aKeyOfSomeLaterRelease=strict",

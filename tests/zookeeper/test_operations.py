@@ -164,4 +164,4 @@ def test_clients_cannot_take_the_descriptors_that_the_log_needs(tmp_path):
                 crowd.enter_context(connect(ensemble, 1))
         for _ in range(50):  # enough for several snapshots
             assert writer.call("setData", "/", bytes(2000), -1).error == 0
-    assert "50 are open, and the limit on descriptors" in (tmp_path / "1.log").read_text()
+    assert "their limit (ulimit -n) is 100" in (tmp_path / "1.log").read_text()

@@ -28,7 +28,7 @@ def _connect(
         Path | None, _file("SECRET_FILE", "Holds the peers' secret. Or set ZABFAST_SECRET.")
     ] = None,
     cert: Annotated[
-        Path | None, _file("CERT", "For TLS: a certificate that the CA signed.")
+        Path | None, _file("CERT", "For TLS: a member's or an administrator's certificate.")
     ] = None,
     key: Annotated[Path | None, _file("KEY", "Its key, if not in the same file.")] = None,
     ca: Annotated[Path | None, _file("CA", "The peers' certificate authority.")] = None,
@@ -42,11 +42,13 @@ def _connect(
     if secret_file and not (secret := secret_file.read_bytes().strip()):
         raise ConfigError(f"{secret_file} is empty")
     tls = Tls(cert, key or cert, ca) if cert and ca else None
+    old_secret = None
     if address.endswith(".cfg") or os.path.isfile(address):
         address, config = _from_zoo_cfg(address)
         # The file knows better than the environment, and an option knows better than either.
         secret, tls = secret if secret_file else config.secret, tls or config.tls
-    return Client(address, Credentials(secret, tls), timeout)
+        old_secret = config.old_secret
+    return Client(address, Credentials(secret, tls, old_secret), timeout)
 
 
 def _from_zoo_cfg(path: str) -> tuple[str, Config]:

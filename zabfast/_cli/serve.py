@@ -5,6 +5,7 @@ import gc
 import logging
 import resource
 import signal
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -60,8 +61,15 @@ async def _run(config: ServerConfig) -> None:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    async with Server(config) as server:
-        ends = [asyncio.create_task(end) for end in (signalled.wait(), server.wait_stopped())]
-        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-    await ends[1]  # raises if the server halted by itself
+    serving = asyncio.create_task(_serve(config))
+    ends = serving, asyncio.create_task(signalled.wait())
+    await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    serving.cancel()  # also while it starts, which can mean a long wait for its own name
+    with suppress(asyncio.CancelledError):
+        await serving  # raises if the server halted by itself
     log.info("stopped")
+
+
+async def _serve(config: ServerConfig) -> None:
+    async with Server(config) as server:
+        await server.wait_stopped()

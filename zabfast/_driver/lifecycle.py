@@ -33,7 +33,8 @@ class Lifecycle:
         try:
             return await self._open(config, machine, serve_admin)
         except OSError as error:
-            raise ConfigError(f"cannot use {config.data_dir} as data_dir: {error}") from error
+            setting = config.spell("data_dir")
+            raise ConfigError(f"cannot use {config.data_dir} as {setting}: {error}") from error
 
     async def _open(
         self,

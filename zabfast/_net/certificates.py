@@ -26,7 +26,10 @@ class Contexts(NamedTuple):
 class CertificateFiles:
     def __init__(self, tls: Tls) -> None:
         self._tls, self._log = tls, ThrottledLog(log)
-        self._paths = [os.path.abspath(each) for each in (tls.cert, tls.key, tls.ca)]
+        self._paths = [  # they must still be found after a change of directory
+            each if os.path.isabs(each) else os.path.abspath(each)
+            for each in (tls.cert, tls.key, tls.ca)
+        ]
         self._stamp, self._contexts = self._load()
 
     def current(self) -> Contexts:
@@ -34,7 +37,7 @@ class CertificateFiles:
         try:
             if self._stamp != self._read_stamp():
                 self._stamp, self._contexts = self._load()
-                log.info("loaded the changed TLS files: %s", ", ".join(self._paths))
+                log.info("loaded the changed TLS files %s, %s and %s", *self._paths)
         except (OSError, ConfigError) as error:
             self._log.write(f"the TLS files that were loaded earlier stay in use: {error}")
         return self._contexts

@@ -119,8 +119,10 @@ class Port:
             return "stop whatever is using the port, or choose another"
         return f"if others reach this machine through NAT, set {self._config.spell('listen')}"
 
-    def _on_no_room(self, who: str, reason: str) -> None:
-        self._log.write(f"node {self._config.id} refused a connection from {who}: {reason}")
+    def _on_no_room(self, who: str, error: BaseException) -> None:
+        self._log.write(
+            f"node {self._config.id} refused a connection from {who}: {describe(error)}"
+        )
         self._drop_a_stranger()  # or idle strangers could keep a peer out
 
     def _drop_a_stranger(self) -> None:

@@ -156,7 +156,7 @@ class DiskDirectory:
         except BlockingIOError:
             os.close(self._lock)
             raise ConfigError(
-                f"{self.path} is in use by a running node: stop it, or use another data_dir"
+                f"{self.path} is in use by a running node: stop it, or use another directory"
             ) from None
 
     def names(self) -> list[str]:

@@ -56,7 +56,7 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
         if known.identity.node not in (None, node):
             raise ConfigError(
                 f"{directory.path} belongs to node {known.identity.node}, not node {node}:"
-                " correct the id, or give this node a data_dir of its own"
+                " correct the id, or give this node a directory of its own"
             )
         if known.identity.fault is Fault.DAMAGED and not known.newest_segment:
             set_aside.move_history(directory)  # a crash cut that short

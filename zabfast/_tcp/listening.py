@@ -13,11 +13,16 @@ from typing import Any
 from zabfast._tcp.errors import describe
 
 ProtocolFactory = Callable[[], Any]
-OnRefusal = Callable[[str, str], None]  # who, and why
+OnRefusal = Callable[[str, BaseException], None]  # who, and why
 
 _ACCEPTS_PER_TURN = 32
+_MAX_OPENING = 1000  # such as those in a TLS handshake
 _PAUSE_SECONDS = 0.1
 _ABSENT = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT)
+
+
+class NoRoom(OSError):
+    """A connection was refused for want of resources, and not for anything that it did."""
 
 
 class Headroom(enum.IntEnum):
@@ -26,11 +31,15 @@ class Headroom(enum.IntEnum):
     PEERS = 64  # for storage, and for dialling
     CLIENTS = 192  # for those, and for the peer port
 
-    def first_spared(self) -> int:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        if limit == resource.RLIM_INFINITY:
-            return 1 << 31
-        return limit - self * min(limit, 1024) // 1024
+    def check(self, descriptor: int) -> None:
+        """Raises `NoRoom` if this new descriptor must not be kept.
+
+        A new descriptor gets the lowest free number. So by keeping none of the highest numbers, a
+        port leaves that many to others, whatever else the process has open.
+        """
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if limit != resource.RLIM_INFINITY and descriptor >= limit - self * min(limit / 1024, 1):
+            raise NoRoom(f"few descriptors are left, and their limit (ulimit -n) is {limit}")
 
 
 class Listener:
@@ -73,7 +82,6 @@ class Listener:
             self._loop.add_reader(listening.fileno(), self._accept, listening)
 
     def _accept(self, listening: socket.socket) -> None:
-        first_spared = self._headroom.first_spared()
         for _ in range(_ACCEPTS_PER_TURN):
             try:
                 accepted, (ip, *_) = listening.accept()
@@ -83,13 +91,15 @@ class Listener:
                 # The connection stays queued, so without a pause the loop would spin on it.
                 self._loop.remove_reader(listening.fileno())
                 self._loop.call_later(_PAUSE_SECONDS, self._watch, listening)
-                self._on_refusal("anyone", describe(error))
+                self._on_refusal("anyone", NoRoom(describe(error)))
                 return
-            # A new descriptor gets the lowest free number. So by keeping none of the highest
-            # numbers we leave that many free, whatever else this process has open.
-            if accepted.fileno() >= first_spared:
+            try:
+                self._headroom.check(accepted.fileno())
+                if len(self._opening) >= _MAX_OPENING:
+                    raise NoRoom(f"{_MAX_OPENING} handshakes are under way")
+            except NoRoom as error:
                 accepted.close()
-                self._on_refusal(ip, "few file descriptors are left: raise `ulimit -n`")
+                self._on_refusal(ip, error)
                 continue
             task = self._loop.create_task(self._open(sock=accepted))
             self._opening.add(task)
@@ -101,7 +111,7 @@ class Listener:
             accepted.close()
         elif error := task.exception():
             accepted.close()
-            self._on_refusal(ip, describe(error))
+            self._on_refusal(ip, error)
 
 
 def _bind(ips: Sequence[str], port: int) -> list[socket.socket]:

@@ -4,18 +4,20 @@ import asyncio
 import contextlib
 import functools
 import logging
-import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
 from zabfast import ConfigError, Node, Stopped
+from zabfast._tcp.errors import describe
+from zabfast._tcp.listening import Headroom, Listener, NoRoom
+from zabfast._tcp.names import Resolver
+from zabfast._tcp.sockets import RealSockets
 from zabfast.zookeeper.config.addresses import Address, format_address
 from zabfast.zookeeper.config.settings import ServerConfig
 from zabfast.zookeeper.connection.protocol import Connection
 from zabfast.zookeeper.connection.service import Service
-from zabfast.zookeeper.connection.tls import TlsAcceptor
 from zabfast.zookeeper.leader import LeaderDuties
 from zabfast.zookeeper.membership import Membership
 from zabfast.zookeeper.monitoring import words
@@ -25,6 +27,7 @@ log = logging.getLogger("zabfast.zookeeper")
 
 # In the data directory. It tells commands the peer port of a server that was given none.
 ADDRESS_FILE = "peer-address"
+_TLS_HANDSHAKE_SECONDS = 10
 
 
 class Server:
@@ -68,19 +71,24 @@ class Server:
             self._note_address()
             resources.push_async_callback(self._membership.close)
             if config.client_address:
-                bound = await _listen(resources, "clients", config.client_address, self._connect)
+                bound = await self._listen(
+                    resources, "clients", config.client_address, self._connect
+                )
                 self.client_address = bound
                 service.client_address = config.client_address[0], bound[1]
             if config.secure_address and config.ssl_context:
-                tls = TlsAcceptor(service, config.ssl_context, self._connect)
-                resources.push_async_callback(tls.handshakes.close)
-                self.secure_address = await _listen(
-                    resources, "TLS clients", config.secure_address, lambda: tls
+                self.secure_address = await self._listen(
+                    resources,
+                    "TLS clients",
+                    config.secure_address,
+                    self._connect,
+                    ssl=config.ssl_context,
+                    ssl_handshake_timeout=_TLS_HANDSHAKE_SECONDS,
                 )
             if config.admin_address:
                 admin = AdminServer(service)
                 resources.push_async_callback(admin.exchanges.close)
-                self.admin_address = await _listen(
+                self.admin_address = await self._listen(
                     resources, "AdminServer clients", config.admin_address, admin.protocol
                 )
             if config.metrics_address:
@@ -101,6 +109,33 @@ class Server:
         await self.node.wait_stopped()
         if self._failure is not None:
             raise Stopped(f"the server failed: {self._failure!r}") from self._failure
+
+    async def _listen(
+        self,
+        resources: contextlib.AsyncExitStack,
+        whom: str,
+        address: Address,
+        protocol: Callable[[], asyncio.Protocol],
+        **tls: Any,
+    ) -> Address:
+        host, port = address
+        try:
+            ips = await Resolver(RealSockets()).resolve_own(host)
+            listener = Listener(ips, port, protocol, Headroom.CLIENTS, self._on_refusal, **tls)
+        except OSError as error:
+            where = format_address(host or "*", port)
+            raise ConfigError(f"cannot listen for {whom} on {where}: {describe(error)}") from error
+        resources.callback(listener.close)
+        where = " and ".join(format_address(*each) for each in listener.addresses)
+        log.info("listening for %s on %s", whom, where)
+        return listener.addresses[0]
+
+    def _on_refusal(self, who: str, error: BaseException) -> None:
+        refusals = self._service.refusals
+        if isinstance(error, NoRoom):
+            refusals.note("limit", f"refusing a connection from {who}: {error}")
+        elif not isinstance(error, ConnectionResetError):  # a load balancer's probe says nothing
+            refusals.note("tls", f"refusing {who}: its TLS handshake failed: {error}")
 
     def _note_address(self) -> None:
         try:
@@ -163,25 +198,6 @@ class Server:
     async def _until_quorum_is(self, wanted: bool) -> None:
         while (self.node.status().leader is not None) != wanted:
             await self.node.changed()
-
-
-async def _listen(
-    resources: contextlib.AsyncExitStack,
-    whom: str,
-    address: Address,
-    protocol: Callable[[], asyncio.Protocol],
-) -> Address:
-    host, port = address
-    loop = asyncio.get_running_loop()
-    try:
-        listener = await loop.create_server(protocol, host or None, port, backlog=socket.SOMAXCONN)
-    except OSError as error:
-        where = format_address(host or "*", port)
-        raise ConfigError(f"cannot listen for {whom} on {where}: {error}") from error
-    resources.callback(listener.close)
-    bound: Address = listener.sockets[0].getsockname()[:2]
-    log.info("listening for %s on %s", whom, format_address(*bound))
-    return bound
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

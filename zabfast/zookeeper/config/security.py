@@ -29,12 +29,9 @@ _LACKING = (
     (r"oraclePath", "", "oracle quorums"),
     (r"ssl\.(quorum\.)?(crl|ocsp)", "false", "certificate revocation checks"),
     (r"ssl\.(quorum\.)?ciphersuites", "", "choosing cipher suites"),
-    (
-        r"ssl\.(quorum\.hostnameVerification|(quorum\.)?clientHostnameVerification)",
-        "false",
-        "checking the host name of whoever connects",
-    ),
-    # Between servers TLS is always mutual and 1.3, and only a client heeds hostnameVerification.
+    (r"ssl\.clientHostnameVerification", "false", "checking the host name of a client"),
+    # Between servers TLS is always mutual and 1.3, and both ends' names are always checked.
+    (r"ssl\.quorum\.clientHostnameVerification", _ANY, ""),
     (r"ssl\.(quorum\.)?((key|trust)Store\.(location|type|password(Path)?)|clientAuth)", _ANY, ""),
     (r"ssl\.(quorum\.)?(protocol|enabledProtocols|sslProvider|hostnameVerification)", _ANY, ""),
     (r"ssl\.(quorum\.)?handshakeDetectionTimeoutMillis", _ANY, ""),
@@ -90,20 +87,21 @@ def _required_schemes(properties: Properties) -> set[str]:
     return set(schemes if enforced else named)
 
 
-def peer_secret(properties: Properties) -> bytes | None:
-    path = properties.path("zabfast.secretFile")
+def peer_secret(properties: Properties, key: str) -> bytes | None:
+    path = properties.path(key)
     if path is None:
         return None
     try:
         secret = path.read_bytes().strip()
     except OSError as error:
-        raise ConfigError(f"zabfast.secretFile: {error}") from None
+        raise ConfigError(f"{key}: {error}") from None
     if not secret:
-        raise ConfigError(f"zabfast.secretFile {str(path)!r} is empty")
+        raise ConfigError(f"{key} {str(path)!r} is empty")
     return secret
 
 
 def peer_tls(properties: Properties) -> Tls | None:
+    admins = properties.words("zabfast.adminNames")
     if not properties.flag("sslQuorum"):
         return None
     allowed = properties.words("ssl.quorum.enabledProtocols")
@@ -112,7 +110,7 @@ def peer_tls(properties: Properties) -> Tls | None:
             "servers speak only TLSv1.3 to each other: see ssl.quorum.enabledProtocols"
         )
     keys = pem_file(properties, "ssl.quorum.keyStore")
-    return Tls(cert=keys, key=keys, ca=pem_file(properties, "ssl.quorum.trustStore"))
+    return Tls(cert=keys, key=keys, ca=pem_file(properties, "ssl.quorum.trustStore"), admins=admins)
 
 
 def client_context(properties: Properties) -> ssl.SSLContext:

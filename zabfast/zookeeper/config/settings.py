@@ -14,6 +14,17 @@ from zabfast.zookeeper.config.members import Member
 MAX_REQUEST_BYTES = MAX_ENTRY_BYTES - (1 << 20)
 # Session timeouts are signed 32-bit milliseconds on the wire.
 MAX_SESSION_MS = 2**31 - 1
+# How a zoo.cfg writes the engine's settings.
+SPELLINGS = {
+    "data_dir": "dataDir",
+    "listen": "quorumListenOnAllIPs=true",
+    "secret": "zabfast.secretFile",
+    "old_secret": "zabfast.oldSecretFile",
+    "tls": "sslQuorum=true",
+    "tls.admins": "zabfast.adminNames",
+    "timeout": "zabfast.peerTimeout",
+    "snapshot_bytes": "zabfast.snapshotBytes",
+}
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class ServerConfig:
         cls, data_dir: str | Path = "zabfast-data", client_address: Address = ("127.0.0.1", 2181)
     ) -> Self:
         """One durable server on its own, as `zabfast serve` runs when it is given no file."""
-        node = Config(id=1, data_dir=Path(data_dir), voters={1: "127.0.0.1:0"})
+        node = Config(1, Path(data_dir), {1: "127.0.0.1:0"}, spellings=SPELLINGS)
         return cls(node, client_address, standalone=True)
 
     @property

@@ -17,7 +17,7 @@ from zabfast.zookeeper.config.addresses import (
 )
 from zabfast.zookeeper.config.members import Member, parse_members
 from zabfast.zookeeper.config.properties import Properties, parse_number, read_text
-from zabfast.zookeeper.config.settings import ServerConfig
+from zabfast.zookeeper.config.settings import SPELLINGS, ServerConfig
 
 log = logging.getLogger("zabfast.zookeeper")
 
@@ -78,7 +78,8 @@ def _server_config(properties: Properties) -> ServerConfig:
     if unknown := properties.prefixed("zabfast."):
         raise ConfigError(
             f"unknown key {next(iter(unknown))!r}: zabfast's own keys are zabfast.secretFile,"
-            " zabfast.join, zabfast.peerTimeout and zabfast.snapshotBytes"
+            " zabfast.oldSecretFile, zabfast.adminNames, zabfast.join, zabfast.peerTimeout and"
+            " zabfast.snapshotBytes"
         )
     return config
 
@@ -133,7 +134,8 @@ def _my_id(data_dir: Path, servers: dict[int, Member]) -> int:
 def _node_config(
     properties: Properties, id: int, data_dir: Path, servers: dict[int, Member], standalone: bool
 ) -> Config:
-    secret, tls = security.peer_secret(properties), security.peer_tls(properties)
+    secret = security.peer_secret(properties, "zabfast.secretFile")
+    tls = security.peer_tls(properties)
     listen = None
     if properties.flag("quorumListenOnAllIPs"):
         listen = format_address("::" if ":" in servers[id].host else "0.0.0.0", servers[id].port)
@@ -171,8 +173,10 @@ def _node_config(
         observers=observers,
         listen=listen,
         secret=secret,
+        old_secret=security.peer_secret(properties, "zabfast.oldSecretFile"),
         tls=tls,
         join=join,
+        spellings=SPELLINGS,
         **_given(
             timeout=timeout_ms and timeout_ms / 1000,
             snapshot_bytes=properties.number("zabfast.snapshotBytes", 1024, 1 << 40),

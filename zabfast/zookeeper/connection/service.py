@@ -1,6 +1,5 @@
 """What the connections of one server share, and which of them it takes."""
 
-import resource
 import time
 from collections import Counter
 
@@ -14,7 +13,6 @@ from zabfast.zookeeper.connection.refusals import Refusals
 from zabfast.zookeeper.connection.router import Router
 from zabfast.zookeeper.sessions.machine import Machine
 
-_SPARE_DESCRIPTORS = 256  # for the engine's files and peers, and for metrics
 _MODES = {Role.LEADING: "leader", Role.FOLLOWING: "follower", Role.OBSERVING: "observer"}
 
 
@@ -30,7 +28,6 @@ class Service:
         self.node = Node(config.node, machine)
         self.traffic = Traffic()
         self.connections: set[Client] = set()
-        self.other_sockets = 0  # TLS handshakes and the AdminServer's clients
         self.started = time.monotonic()
         self.client_address: Address | None = None  # as configured, with the port that was bound
         self.leading_since: float | None = None
@@ -47,19 +44,9 @@ class Service:
         self._shut = True
         self.drop_all()
 
-    def has_descriptors(self) -> bool:
-        """Whether one more client would leave the engine all that it needs. Logs a refusal."""
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        in_use = len(self.connections) + self.other_sockets
-        if limit == resource.RLIM_INFINITY or in_use < max(limit - _SPARE_DESCRIPTORS, limit // 2):
-            return True
-        why = f"{in_use} are open, and the limit on descriptors (ulimit -n) is {limit}"
-        self.refusals.note("limit", f"refusing a connection: {why}")
-        return False
-
     def admit(self, connection: Client) -> bool:
         """Register a new connection, unless it must be refused."""
-        if self._shut or not self.has_descriptors():
+        if self._shut:
             return False
         config, host = self.config, connection.peer[0]
         if 0 < config.max_connections_per_ip <= self._per_host[host]:

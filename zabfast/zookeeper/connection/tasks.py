@@ -1,4 +1,4 @@
-"""Tasks that each serve one socket which is not, or not yet, a client's connection."""
+"""Tasks that each serve one socket which is not a client's connection."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -15,22 +15,17 @@ class SocketTasks:
     def has_room(self) -> bool:
         """Logs a refusal."""
         if len(self._running) < self._most:
-            return self._service.has_descriptors()
+            return True
         self._service.refusals.note("limit", f"refusing a connection: {self._most} {self._what}")
         return False
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._running.add(task)
-        self._service.other_sockets += 1
-        task.add_done_callback(self._finished)
+        task.add_done_callback(self._running.remove)
         return task
 
     async def close(self) -> None:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._running.remove(task)
-        self._service.other_sockets -= 1

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import (
@@ -14,6 +15,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from zabfast import ConfigError
+from zabfast._tcp.listening import Headroom, NoRoom
 from zabfast.metrics import NodeCollector
 from zabfast.zookeeper.config.addresses import Address, format_address
 from zabfast.zookeeper.connection.service import Service
@@ -98,6 +100,18 @@ async def serve_metrics(service: Service, address: Address) -> AsyncIterator[Add
         raise ConfigError(
             f"cannot serve metrics on {format_address(host, port)}: {error}"
         ) from error
+
+    def has_room(request: Any, client_address: Any) -> bool:
+        try:
+            Headroom.CLIENTS.check(request.fileno())
+        except NoRoom as error:
+            line = f"refusing a scrape from {client_address[0]}: {error}"
+            loop.call_soon_threadsafe(service.refusals.note, "limit", line)
+            return False
+        return True
+
+    loop = asyncio.get_running_loop()
+    http.verify_request = has_room  # type: ignore[method-assign]
     with http:
         try:
             yield host, http.server_port
