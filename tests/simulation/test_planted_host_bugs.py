@@ -3,6 +3,7 @@
 import pytest
 from support.planting import require_caught
 
+from zabfast._driver.report import Report
 from zabfast._protocol.clock import Clock
 from zabfast._storage import recovery, reserve
 from zabfast._storage.reader import Reader
@@ -10,6 +11,7 @@ from zabfast._storage.segment import Segment
 from zabfast.testing._disk import SimulatedFile
 
 BUGS = {
+    "a node that is not ready and silent": [(Report, "_problem", "or self._why_not_ready()", "")],
     "time by the fastest clock": [(Clock, "lead", "walls[needed - 1]", "walls[0]")],
     "time that waits for the wall clocks": [
         (Clock, "_steer", "min(max(slew, -_MAX_SLEW), _MAX_SLEW)", "max(slew, -1) * (slew < 0)")

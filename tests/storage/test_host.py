@@ -93,6 +93,14 @@ async def test_a_node_whose_directory_is_deleted_acknowledges_nothing_more(tmp_p
             await node.propose(b"lost")
 
 
+async def test_an_idle_node_finds_that_its_files_are_gone(tmp_path):
+    async with Node(Config(1, tmp_path, {1: "127.0.0.1:0"}, timeout=0.1), History()) as node:
+        await node.sync()
+        (tmp_path / "state").unlink()
+        with pytest.raises(Stopped, match="state"):
+            await node.wait_stopped()
+
+
 async def test_a_directory_that_takes_the_place_of_its_own_is_left_alone(tmp_path):
     path = tmp_path / "data"
     async with Node(lone(path), History()) as old:

@@ -203,7 +203,7 @@ class Report:
         return (
             own
             or self._own_disk()
-            or self._replay()
+            or self._why_not_ready()
             or self._fragility()
             or self._unfinished_upgrade()
             or self._config_mismatch()
@@ -226,8 +226,12 @@ class Report:
         disk = self._context.log.disk
         return None if disk is Disk.SOUND else f"this node's {_DISKS[disk]}"
 
-    def _replay(self) -> str | None:
-        return "still applying the entries that it missed" if self._health.is_replaying else None
+    def _why_not_ready(self) -> str | None:
+        if self._health.is_replaying:
+            return "still applying the entries that it missed"
+        if not self._health.is_fit(self._id):
+            return "its vote counts once the other voters have had time to check its directory"
+        return None
 
     def _fragility(self) -> str | None:
         """One voter, or two, survive no failure by design. That alone is no problem."""

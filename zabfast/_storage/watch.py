@@ -52,9 +52,10 @@ class DiskWatch:
 
     def _inspect(self) -> None:
         directory = self._directory
-        names = directory.names()
-        if state.NAME not in names:
-            raise OSError(errno.ESTALE, "the node's files have been deleted", directory.path)
-        self.initialized = initialize.read(directory) if initialize.NAME in names else None
+        try:
+            directory.open(state.NAME).close()
+        except FileNotFoundError:
+            raise OSError(errno.ESTALE, "the state file has been deleted", directory.path) from None
+        self.initialized = initialize.read(directory)
         if self._reserve_bytes:
             self.is_full = not reserve.replenish(directory, self._reserve_bytes)

@@ -30,6 +30,12 @@ class Hosts:
         self.cluster.on("membership change", lambda _, new: self._note(new))
         self.cluster.before(History, "append", self._check_time)
 
+    def check_statuses(self):
+        """Whatever keeps a node from being ready must be put into words."""
+        for id in self.cluster.running:
+            status = self.cluster[id].status()
+            self.cluster.require(status.ready or status.problem, f"node {id} hides a problem")
+
     # Clocks
 
     async def set_clock(self, _):

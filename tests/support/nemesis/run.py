@@ -126,6 +126,7 @@ class History:
             if lasting := fault(victim):
                 await lasting
         await self.clients.load(victim)
+        self.hosts.check_statuses()
         if random.random() < 0.1:
             await self.clients.require_progress()
         await asyncio.sleep(random.choice((0, world.moment(), world.moment(), 0.1, 0.1, 1.3)))
