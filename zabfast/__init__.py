@@ -19,7 +19,7 @@ from zabfast.errors import (
     Stopped,
     ZabError,
 )
-from zabfast.machine import StateMachine
+from zabfast.machine import DurableMachine, StateMachine
 from zabfast.node import Node
 from zabfast.replicated import Call, Replicated, command, decode_call, migration, query, rebuild
 from zabfast.status import Distribution, PeerStatus, Stats, Status
@@ -37,6 +37,7 @@ __all__ = [
     "ConfigError",
     "DataDamaged",
     "Distribution",
+    "DurableMachine",
     "Local",
     "Node",
     "NotCommitted",

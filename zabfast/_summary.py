@@ -1,5 +1,6 @@
 """What the engine itself derives from the log: members, sessions, time and trims."""
 
+import enum
 from typing import Self, TypeVar
 
 import msgspec
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from zabfast._membership import MAX_ID, Id, Membership, Natural
 from zabfast._native.wire.draft import Draft
-from zabfast._native.wire.frame import DATA, MEMBERSHIP, SESSION, TRIM, Frame
+from zabfast._native.wire.frame import CHECKPOINT, DATA, MEMBERSHIP, SESSION, TRIM, VERDICT, Frame
 from zabfast.errors import ProtocolError
 
 LEADER_ORIGIN = MAX_ID + 1  # of frames that a leader makes itself, which are never resent
@@ -26,6 +27,28 @@ class Opening(msgspec.Struct, frozen=True):
     token: Natural  # by which the run that asked knows its own session
 
 
+Digests = dict[str, bytes]
+"""A hash of each named part of a machine's state."""
+
+
+class Basis(enum.IntEnum):
+    """Why a verdict prefers the state that it does."""
+
+    MAJORITY = 0
+    UNCHALLENGED = 1  # by all but replicas that know themselves to be wrong, who alone give way
+    LEADER = 2  # there can be no majority
+    UNDECIDED = 3  # replicas differ, and none gives way until more voters have spoken
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """The payload of a verdict entry: what the state was at a checkpoint, and who had it."""
+
+    checkpoint: Natural
+    basis: Basis
+    digests: Digests
+    holders: tuple[Id, ...]
+
+
 class LogSummary(msgspec.Struct):
     """The sum of a log up to `zxid`. A snapshot stores one in place of the frames it covers."""
 
@@ -41,6 +64,9 @@ class LogSummary(msgspec.Struct):
         default={}, name="sequences"
     )
     """Format 1 has no session entries. For each origin, its latest token and last number."""
+    checkpoint: Natural = 0
+    judged: Natural = 0
+    """The latest checkpoint, and the latest that has a verdict."""
 
     def record(self, frame: Frame) -> None:
         """Add the frame, or raise `ProtocolError` and change nothing."""
@@ -58,6 +84,10 @@ class LogSummary(msgspec.Struct):
             self.sessions[frame.last], self.sequences[frame.last] = opening, 0
         elif kind == MEMBERSHIP:
             self._record_membership(frame)
+        elif kind == CHECKPOINT:
+            self.checkpoint = frame.last
+        elif kind == VERDICT:
+            self.judged = decode_entry(frame, Verdict).checkpoint
         self.zxid, self.time = frame.last, frame.time
 
     def session_of(self, opening: Opening) -> int | None:

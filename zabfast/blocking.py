@@ -74,9 +74,20 @@ class BlockingNode(Generic[M]):
             raise _too_large(size)
         return self._bridge.write(self._node.propose_many, copy, size, timeout)
 
+    @overload
+    def submit_call(
+        self,
+        command: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> Future[R]: ...
+    @overload
     def submit_call(
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Future[R]:
+    ) -> Future[R]: ...
+    def submit_call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
         """As `submit`, for a command."""
         return self.submit(*encode_call(self._node.machine, command, args, kwargs))
 
@@ -86,14 +97,34 @@ class BlockingNode(Generic[M]):
     def propose_many(self, entries: Entries, timeout: float | None = None) -> range:
         return self.submit_many(entries, timeout).result()
 
+    @overload
+    def call(
+        self,
+        command: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> R: ...
+    @overload
     def call(
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> R:
+    ) -> R: ...
+    def call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
         return self.submit_call(command, *args, **kwargs).result()
 
     @overload
     def read(
         self, query: Callable[Concatenate[M, ...], R], /, *args: Any, stale: bool, **kwargs: Any
+    ) -> R: ...
+    @overload
+    def read(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
     ) -> R: ...
     @overload
     def read(

@@ -62,6 +62,8 @@ class Config:
     """Calls are refused while this node's unfinished ones take this much."""
     snapshot_bytes: int = 64 << 20
     """The least log between snapshots. Larger state waits for as much log as its own size."""
+    skip_entries: Collection[int] = ()
+    """Zxids that the machine is not given, because they halt it. Give all nodes the same."""
     spellings: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """For a program with a config file of its own: what its users call each of these settings."""
 
@@ -79,6 +81,9 @@ class Config:
             raise ConfigError(f"{self.spell('old_secret')} needs {self.spell('secret')} beside it")
         if self.tls is not None and not isinstance(self.tls, Tls):
             raise ConfigError(f"tls must be a Tls(cert, key, ca), not {self.tls!r}")
+        skipped = self.skip_entries
+        if not isinstance(skipped, Collection) or any(type(each) is not int for each in skipped):
+            raise ConfigError(f"skip_entries must be a list of zxids, not {skipped!r}")
         for name, kind, least, most in (
             ("timeout", float, 0.01, 3600),
             ("call_timeout", float, 0.001, math.inf),

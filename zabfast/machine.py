@@ -1,7 +1,7 @@
 """The base class of what a node replicates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from zabfast._native.wire.batch import Batch
@@ -47,3 +47,23 @@ class StateMachine(ABC):
     @abstractmethod
     def restore(self, source: BinaryIO) -> None:
         """Replace the whole state with a snapshot's."""
+
+    def state_digest(self) -> bytes | Mapping[str, bytes] | None:
+        """Define it to have replicas compared: a hash of the state, or of each named part."""
+        return None
+
+
+class DurableMachine(StateMachine):
+    """A machine that keeps its own data on disk, and is not rebuilt at each start.
+
+    It must store each entry's zxid atomically with that entry's changes. `restore` must be atomic
+    too. `snapshot` is called only for a peer or a backup, and its iterator is read on a thread.
+    """
+
+    @abstractmethod
+    def last_applied(self) -> int:
+        """The zxid of the last entry whose changes its storage holds, or 0."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Make all that was applied survive a power cut, so that the node may drop that log."""

@@ -98,6 +98,8 @@ def _of_stats(stats: Stats) -> Iterator[Metric]:
         ("elections", "Times that this node has looked for a leader.", stats.elections),
         ("snapshots_taken", "Snapshots written of this node's state.", stats.snapshots_taken),
         ("snapshots_restored", "Snapshots loaded.", stats.snapshots_restored),
+        ("drifts", "Times that this replica found its own state to be wrong.", stats.drifts),
+        ("repairs", "Times that it took another replica's state.", stats.repairs),
     ]:
         yield CounterMetricFamily(_PREFIX + name, meaning, value)
     yield _histogram("batch_entries", "Entries in each applied batch.", stats.batch_entries, 1)

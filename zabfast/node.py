@@ -1,13 +1,23 @@
 """One replica of a cluster, on the caller's event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from zabfast._admin.server import serve
-from zabfast._driver.applier import check_machine
 from zabfast._driver.host import Host, RealHost
 from zabfast._driver.lifecycle import Lifecycle
+from zabfast._driver.machines import check_machine
 from zabfast._driver.replica import Replica
 from zabfast._driver.subscription import Subscription
 from zabfast._native.wire.batch import Batch
@@ -26,6 +36,11 @@ M = TypeVar("M", bound=StateMachine | None)
 P = ParamSpec("P")
 R = TypeVar("R")
 Bytes = bytes | bytearray | memoryview
+
+if TYPE_CHECKING:
+
+    class Outcome(asyncio.Future[R], Coroutine[Any, Any, R]):
+        """A call's future, which `create_task` takes too."""
 
 
 class _NotStarted:
@@ -110,11 +125,23 @@ class Node(Generic[M]):
         """Replicate all of the entries or none, an array's by row. Gives their zxids."""
         return self._replica.propose_many(entries, timeout)
 
+    @overload
+    def call(
+        self,
+        command: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> "Outcome[R]": ...
+    @overload
     def call(
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> asyncio.Future[R]:
+    ) -> "Outcome[R]": ...
+    def call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> "Outcome[R]":
         """Run a `@command` of a `Replicated` machine on every replica. Gives its result here."""
-        return self._replica.propose(*encode_call(self.machine, command, args, kwargs))
+        data, timeout = encode_call(self.machine, command, args, kwargs)
+        return cast("Outcome[R]", self._replica.propose(data, timeout))
 
     @property
     def has_room(self) -> bool:
@@ -138,16 +165,25 @@ class Node(Generic[M]):
     ) -> R: ...
     @overload
     async def read(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> R: ...
+    @overload
+    async def read(
         self, query: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R: ...
     async def read(self, query: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
         """Run a `@query` of a `Replicated` machine here, after a `sync()` unless `stale`."""
         stale = kwargs.pop("stale", False)
-        run = bind_query(self.machine, query, args, kwargs)
+        run, timeout = bind_query(self.machine, query, args, kwargs)
         self._replica.check_running()
         if not stale or not self._replica.has_synced:
-            await self.sync()
-        return run()
+            await self.sync(timeout)
+        return run(self._replica.now())
 
     def subscribe(self, after: int = 0) -> AsyncIterator[Batch]:
         """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.

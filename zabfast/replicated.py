@@ -10,7 +10,7 @@ from uuid import UUID
 from zabfast._replicated.dispatch import Activity, Dispatcher
 from zabfast._replicated.faults import Incompatible
 from zabfast._replicated.keeper import Keeper
-from zabfast._replicated.schema import KIND, UNGUARDED, VERSION, schema_of
+from zabfast._replicated.schema import KIND, UNGUARDED, schema_of
 from zabfast.machine import StateMachine
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,16 +52,10 @@ class Replicated(Dispatcher, StateMachine):
     else:
         random = _Yielding(Keeper.random)
         uuid = _Yielding(lambda keeper: partial(_uuid, keeper))
-        version = _Yielding(lambda keeper: keeper.own.version)
         active_version = _Yielding(lambda keeper: keeper.version)
-        activate = _Yielding(lambda keeper: keeper.activate)
-        digest = _Yielding(lambda keeper: keeper.digest)
 
-    def __init_subclass__(cls, version: int | None = None, **options: Any) -> None:
-        """The keyword is for a class that has a field of its own named `version`."""
+    def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if version is not None:
-            setattr(cls, VERSION, version)
         if Incompatible not in cls.fatal:
             cls.fatal = (*cls.fatal, Incompatible)
 
@@ -72,6 +66,12 @@ class Replicated(Dispatcher, StateMachine):
         # The class is read only now: @dataclass has run, and forward references exist.
         Keeper(self, args, kwargs)
         return self
+
+    def activate_version(self, version: int) -> None:
+        keeper_of(self).activate(version)
+
+    def state_digest(self) -> dict[str, bytes]:
+        return keeper_of(self).digest()
 
     def snapshot(self) -> bytes:
         """Raises TypeError, naming the value, if the state holds what cannot be replicated."""

@@ -71,3 +71,6 @@ class Stats(msgspec.Struct, frozen=True):
     fsync_microseconds: Distribution
     commit_microseconds: Distribution
     """From sending a frame of this node's calls until it is applied here."""
+    drifts: int = 0
+    """Times that this replica found its own state to be wrong."""
+    repairs: int = 0

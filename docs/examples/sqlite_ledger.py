@@ -1,7 +1,8 @@
 """A ledger whose replicated state is an SQLite database, which may be larger than memory.
 
 Run `python sqlite_ledger.py ID` for 1, 2 and 3. Type `bank alice 50` into any of them to move
-money, or an empty line to see the balances. Only the bank may be overdrawn.
+money, or an empty line to see the balances. Only the bank may be overdrawn. Other programs may read
+the database at any time.
 """
 
 import json
@@ -9,8 +10,8 @@ import logging
 import shutil
 import sqlite3
 import sys
-import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,70 +19,98 @@ import zabfast
 
 SCHEMA = """
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = OFF;  -- zabfast's log is what makes a write durable
+    PRAGMA synchronous = NORMAL;  -- a power cut may undo the last transfers, but zabfast has them
+    BEGIN;
     CREATE TABLE IF NOT EXISTS accounts (
         name TEXT PRIMARY KEY,
         balance INTEGER CONSTRAINT "not overdrawn" CHECK (balance >= 0 OR name = 'bank')
     );
+    CREATE TABLE IF NOT EXISTS progress AS SELECT 0 AS zxid, 0 AS flushes;
+    COMMIT;
 """
 
 
-class Ledger(zabfast.StateMachine):
-    # A full disk is one replica's trouble, so it must halt that replica. An overdraft raises
-    # IntegrityError on every replica alike, and only fails that call.
-    fatal = (sqlite3.OperationalError,)
+class Ledger(zabfast.DurableMachine):
+    # A full disk or a damaged file is one replica's trouble, so it must halt that replica.
+    fatal = (sqlite3.DatabaseError,)
 
-    def __init__(self, scratch: Path) -> None:
-        """`scratch` is an empty directory: the node rebuilds the database at each start."""
-        self.path = scratch / "ledger.db"
-        self.connect()
-
-    def connect(self) -> None:
-        self.db = sqlite3.connect(self.path, check_same_thread=False)  # used on the node's thread
+    def __init__(self, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.path = directory / "ledger.db"
+        self.db = self.connect()
         self.db.executescript(SCHEMA)
+
+    def connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self.path, check_same_thread=False)  # used on the node's threads
 
     def apply(self, zxid: int, data: bytes) -> None:
         payer, payee, amount = json.loads(data)
-        with self.db:  # one transaction, undone if it raises
-            for name, change in (payer, -amount), (payee, amount):
-                self.db.execute("INSERT OR IGNORE INTO accounts VALUES (?, 0)", [name])
-                self.db.execute(
-                    "UPDATE accounts SET balance = balance + ? WHERE name = ?", [change, name]
-                )
+        try:
+            with self.db:  # one transaction, so the zxid and the balances never part
+                self.db.execute("UPDATE progress SET zxid = ?", [zxid])
+                for name, change in (str(payer), -int(amount)), (str(payee), int(amount)):
+                    self.db.execute("INSERT OR IGNORE INTO accounts VALUES (?, 0)", [name])
+                    self.db.execute(
+                        "UPDATE accounts SET balance = balance + ? WHERE name = ?", [change, name]
+                    )
+        except sqlite3.IntegrityError as error:  # on every replica alike, so only the call fails
+            raise ValueError(str(error)) from None
 
     def balances(self) -> dict[str, int]:
         return dict(self.db.execute("SELECT name, balance FROM accounts ORDER BY name"))
 
-    def snapshot(self) -> Iterator[bytes]:
-        # With checkpoints off, later transfers go to SQLite's WAL and the main file stays as it
-        # is now, so the node can copy it a chunk at a time while it applies them.
-        self.db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA wal_autocheckpoint = 0")
-        return self.stream(self.path.open("rb"))
+    def last_applied(self) -> int:
+        return int(self.db.execute("SELECT zxid FROM progress").fetchone()[0])
 
-    def stream(self, frozen: BinaryIO) -> Iterator[bytes]:
+    def flush(self) -> None:
+        # A commit that syncs makes all earlier ones durable. A checkpoint would not do: a reader
+        # can stop it from finishing.
+        self.db.executescript("""
+            PRAGMA synchronous = FULL;
+            UPDATE progress SET flushes = flushes + 1;
+            PRAGMA synchronous = NORMAL;
+        """)
+
+    def snapshot(self) -> Iterator[bytes]:
+        frozen = self.connect()
+        frozen.execute("BEGIN")
+        frozen.execute("SELECT * FROM progress").fetchall()  # from now it sees no later transfer
+        return self.stream(frozen)
+
+    def stream(self, frozen: sqlite3.Connection) -> Iterator[bytes]:
+        """The node runs this on a thread, while it goes on applying."""
+        path = self.scratch("outgoing")
         try:
-            while chunk := frozen.read(1 << 20):
-                yield chunk
+            with closing(frozen), closing(sqlite3.connect(path)) as copy:
+                copy.execute("PRAGMA synchronous = OFF")
+                frozen.backup(copy)
+            with path.open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    yield chunk
         finally:
-            frozen.close()
-            self.db.execute("PRAGMA wal_autocheckpoint = 1000")
+            path.unlink(missing_ok=True)
 
     def restore(self, source: BinaryIO) -> None:
-        self.db.close()
-        self.path.unlink()
-        with self.path.open("wb") as file:
+        path = self.scratch("incoming")
+        with path.open("wb") as file:
             shutil.copyfileobj(source, file)
-        self.connect()
+        with closing(sqlite3.connect(path)) as copy:
+            copy.backup(self.db)  # one transaction, which neither a reader nor a crash can split
+        path.unlink()
+        self.db.executescript(SCHEMA)  # in case the snapshot is older than a table
+
+    def scratch(self, name: str) -> Path:
+        for leftover in self.path.parent.glob(f"{name}.db*"):
+            leftover.unlink()
+        return self.path.with_name(f"{name}.db")
 
 
 def main(id: int) -> None:
     voters = {1: "127.0.0.1:7001", 2: "127.0.0.1:7002", 3: "127.0.0.1:7003"}
-    # Snapshots come this often only so that you can see some. The default is every 64 MiB.
+    # The log is cut this often only so that you can see it happen. The default is every 64 MiB.
     config = zabfast.Config(id, f"ledger/{id}", voters, snapshot_bytes=4096)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        zabfast.BlockingNode(config, Ledger(Path(scratch))) as node,
-    ):
+    # The database lies inside the node's directory, so that neither is kept without the other.
+    with zabfast.BlockingNode(config, Ledger(Path(config.data_dir, "sqlite"))) as node:
         for line in sys.stdin:
             try:
                 print(answer(node, line.split()), flush=True)

@@ -203,9 +203,6 @@ async def test_the_others_go_on_when_the_leader_halts(tmp_path):
     [
         ("apply_batch", lambda *_: {}["key"], "raised KeyError"),
         ("apply_batch", lambda *_: [1, 2], "gave 2 results for 1 entries"),
-        ("snapshot", lambda *_: {}["key"], r"snapshot\(\) raised KeyError"),
-        ("snapshot", lambda *_: "text", "must return bytes or an iterator of bytes, not str"),
-        ("snapshot", lambda *_: iter(["text"]), r"snapshot\(\) raised TypeError"),
     ],
 )
 async def test_any_other_fault_of_the_machine_halts_the_node_and_keeps_the_log(
@@ -219,3 +216,22 @@ async def test_any_other_fault_of_the_machine_halts_the_node_and_keeps_the_log(
     async with Node(config, Journal()) as node:
         await node.sync()
         assert node.machine.entries == [bytes(2000)]
+
+
+@pytest.mark.parametrize(
+    ("snapshot", "message"),
+    [
+        (lambda _: {}["key"], "KeyError"),
+        (lambda _: "text", "must return bytes or an iterator of bytes, not str"),
+        (lambda _: iter(["text"]), "TypeError"),
+    ],
+)
+async def test_a_snapshot_that_fails_is_a_problem_and_keeps_the_log(tmp_path, snapshot, message):
+    [config] = configs(tmp_path, 1, snapshot_bytes=1024)
+    async with Node(config, type("Faulty", (Journal,), {"snapshot": snapshot})()) as node:
+        assert [await node.propose(bytes(2000)) for _ in range(3)] == [1, 2, 3]
+        assert "cannot be snapshotted" in node.status().problem
+        assert message in node.status().problem
+    async with Node(config, Journal()) as node:
+        await node.sync()
+        assert node.machine.entries == [bytes(2000)] * 3

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.embedding import configs
+from support.waiting import until
 
 import zabfast
 import zabfast.testing
@@ -54,4 +55,12 @@ def test_the_guide_s_code_runs(tmp_path, capsys):
     asyncio.run(guide["main"](config))
     guide["restock"](config)
     assert capsys.readouterr().out == "5\n1000\n"
+
+    async def upgrade():
+        async with zabfast.Node(config, guide["StockV1"]()) as node:
+            await until(lambda: node.status().version == 1)
+            return await node.call(guide["StockV1"].deliver, "bolt", price=3)
+
+    assert asyncio.run(upgrade()) == 6
+    assert guide["Users"]().join("ann") == 0
     guide["test_stock_survives_faults"]()

@@ -1,13 +1,19 @@
 """node.call, node.read and node.while_leader on real clusters."""
 
 import asyncio
+import json
+import math
+import re
+import subprocess
+import sys
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 
 import pytest
-from support.embedding import Tally, configs, leader_of, running
+from support.embedding import Journal, Tally, configs, leader_of, running
 
 import zabfast
+from zabfast.testing import Cluster
 
 
 async def test_calls_reach_every_replica_and_survive_a_restart_from_snapshots(tmp_path):
@@ -69,30 +75,104 @@ async def test_a_replica_halts_on_an_unknown_command_and_recovers_once_upgraded(
             assert await upgraded.read(Tally.count, "x") == 2
 
 
-async def test_state_that_cannot_be_snapshotted_halts_the_node_and_keeps_the_log(tmp_path):
-    @dataclass
-    class Loose: ...
+class Fuse(Tally):
+    @zabfast.command
+    def blow(self) -> None:
+        self.blow()
 
-    class Careless(Tally):
-        last: str = ""
 
-        @zabfast.command
-        def add(self, key: str, amount: int = 1) -> int:
-            self.last = Loose()
-            return super().add(key, amount)
+class BatchFuse(Journal):
+    def apply_batch(self, batch):
+        return [self.apply(0, data) for data in batch]
 
-    class Mended(Careless):
-        last: Loose | None = None
 
-    cluster, acknowledged = configs(tmp_path, 1, snapshot_bytes=4096), 0
-    async with running(cluster, Careless) as [node]:
-        with pytest.raises((zabfast.Stopped, zabfast.OutcomeUnknown)):
-            for _ in range(1000):
-                acknowledged = await node.call(Tally.add, "x" * 100)
-        with pytest.raises(zabfast.Stopped, match=r"Careless\.last is a .*Loose"):
+async def test_an_entry_that_halts_every_replica_can_be_skipped_and_the_rest_is_kept(tmp_path):
+    cluster = configs(tmp_path, 1)
+    async with running(cluster, Fuse) as [node]:
+        calls = [node.call(Fuse.add, "x"), node.call(Fuse.blow), node.call(Fuse.add, "x")]
+        await asyncio.gather(*calls, return_exceptions=True)
+    with pytest.raises(zabfast.ZabError, match=r"RecursionError.*skip_entries=\[0x") as halt:
+        async with running(cluster, Fuse) as [node]:
             await node.wait_stopped()
-    async with running(cluster, Mended) as [node]:
-        assert await node.read(Tally.count, "x" * 100) >= acknowledged > 0
+    zxid = int(re.search(r"\[(0x\w+)\]", str(halt.value))[1], 16)
+    for config in replace(cluster[0], skip_entries=[zxid]), cluster[0]:  # it is needed only once
+        async with running([config], Fuse) as [node]:
+            assert await node.read(Tally.count, "x") == 2
+
+
+async def test_an_entry_can_be_skipped_in_the_middle_of_a_batch(tmp_path):
+    cluster = configs(tmp_path, 1)
+    async with running(cluster, BatchFuse) as [node]:
+        with pytest.raises(zabfast.OutcomeUnknown, match="skip_entries=range") as halt:
+            await node.propose_many([b"a", b"bad", b"b"])
+    first = int(re.search(r"range\((0x\w+)", str(halt.value))[1], 16)
+    async with running([replace(cluster[0], skip_entries=[first + 1])], BatchFuse) as [node]:
+        await node.sync()
+        assert node.machine.entries == [b"a", b"b"]
+
+
+class Clock(Tally):
+    @zabfast.command
+    def lease(self, timeout: float) -> float:
+        return timeout
+
+    @zabfast.query
+    def now(self, timeout: float = 0) -> tuple[float, float]:
+        return self.time, timeout
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_query_s_time_is_current_even_when_nothing_is_written(stale):
+    async def scenario(cluster):
+        _, written = await cluster[1].call(Tally.stamp)
+        for id in cluster.running:
+            await cluster[id].sync()
+        await asyncio.sleep(100)
+        for id in cluster.running:  # whose own clocks are up to two seconds apart
+            now, _ = await cluster[id].read(Clock.now, stale=stale)
+            assert now == pytest.approx(written + 100, abs=0.1)
+
+    Cluster(Clock).run(scenario)
+
+
+async def test_call_and_read_take_a_timeout_unless_the_method_has_its_own(tmp_path):
+    async with running(configs(tmp_path, call_timeout=math.inf), Clock) as (a, b, c):
+        assert await a.call(Clock.lease, timeout=0) == 0
+        assert (await a.read(Clock.now, timeout=5))[1] == 5
+        assert await a.call(Tally.add, "x", timeout=60) == 1
+        await b.close()
+        await c.close()
+        with pytest.raises((zabfast.NotCommitted, zabfast.OutcomeUnknown)):
+            await a.call(Tally.add, "x", timeout=0.05)
+        with pytest.raises(zabfast.OutcomeUnknown, match="timed out"):
+            await a.read(Tally.count, "x", timeout=0.05)
+
+
+async def test_a_call_works_in_a_task_group_and_in_asyncio_wait(tmp_path):
+    async with running(configs(tmp_path, 1), Tally) as [node]:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(node.call(Tally.add, "x")) for _ in range(3)]
+            group.create_task(node.call(Tally.add, "cancelled")).cancel()
+        assert [task.result() for task in tasks] == [1, 2, 3]
+        done, _ = await asyncio.wait([node.call(Tally.add, "x")])
+        assert done.pop().result() == 4
+        with pytest.raises(ExceptionGroup) as raised:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(node.propose(b"stray"))
+        assert raised.group_contains(zabfast.ApplyError)
+
+
+async def test_a_subscriber_and_dump_show_decoded_calls(tmp_path):
+    [config] = configs(tmp_path, 1)
+    async with running([config], Tally) as [node]:
+        await node.call(Tally.add, "x\n", amount=2**70)
+        [entry] = await anext(node.subscribe())
+    assert zabfast.decode_call(Tally, entry) == ("add", {"key": "x\n", "amount": 2**70})
+    dump = [sys.executable, "-P", "-m", "zabfast", "dump", "--calls", config.data_dir]
+    expected = {"add": {"key": "x\n", "amount": 2**70}}
+    assert f" call {expected}\n" in subprocess.check_output(dump, text=True)
+    lines = map(json.loads, subprocess.check_output([*dump, "--json"]).splitlines())
+    assert [line["call"] for line in lines if "call" in line] == [expected]
 
 
 async def test_while_leader_runs_on_the_leader_alone_and_moves_with_it(tmp_path):

@@ -126,7 +126,7 @@ def test_an_entry_that_is_no_call_fails_without_halting(data):
 def test_results_defaults_and_instances_share_nothing():
     jobs = running(Jobs)
     result = call(jobs, Jobs.add, "a")
-    seen = bind_query(jobs, Jobs.first, (), {})()
+    seen = read(jobs, Jobs.first)
     call(jobs, Jobs.rename, "b")
     result[0].tags.append("mine")
     seen.tags.append("mine")
@@ -152,7 +152,7 @@ def test_a_result_that_cannot_be_copied_is_an_error_and_not_a_crash():
             return items
 
     with pytest.raises(TypeError, match="dict_keys cannot be copied"):
-        bind_query(Odd(), Odd.keys, (), {})()
+        read(Odd(), Odd.keys)
     cycle = read(Odd(), Odd.cycle)
     assert cycle[0] is cycle
 
@@ -346,7 +346,7 @@ def test_a_command_s_random_numbers_depend_only_on_its_entry():
         read(one, Dice.peek)
 
 
-@pytest.mark.parametrize("name", ["random", "uuid", "version", "digest", "activate"])
+@pytest.mark.parametrize("name", ["random", "uuid", "version", "digest", "active_version"])
 def test_a_user_s_field_or_command_may_have_a_name_that_replicated_has(name):
     body = {"__annotations__": {name: int, "other": int}}
     machine = running(dataclass(type("Mine", (Replicated,), body)), 5, 6)

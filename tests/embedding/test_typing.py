@@ -12,6 +12,7 @@ EXAMPLES = [
 ]
 
 PROGRAM = """
+import asyncio
 from concurrent.futures import Future
 from typing import assert_type
 from zabfast import BlockingNode, Config, Local, Node, Replicated, command, query
@@ -21,7 +22,7 @@ class Jobs(Replicated):
 
     @command
     def put(self, job: str, *, copies: int = 1) -> int:
-        return self.zxid + int(self.time) + self.seen
+        return self.zxid + int(self.time) + self.seen + self.random.randrange(self.uuid().int)
 
     @query
     def find(self, job: str) -> list[str]:
@@ -40,6 +41,13 @@ async def use(config: Config) -> None:
     assert_type(blocking.call(Jobs.put, "a"), int)
     assert_type(blocking.submit_call(Jobs.put, "a"), Future[int])
     assert_type(blocking.read(Jobs.find, "a", stale=True), list[str])
+    assert_type(await node.call(Jobs.put, "a", timeout=1), int)
+    assert_type(await node.read(Jobs.find, "a", timeout=1), list[str])
+    assert_type(blocking.call(Jobs.put, "a", timeout=1), int)
+    async with asyncio.TaskGroup() as group:
+        assert_type(group.create_task(node.call(Jobs.put, "a")), asyncio.Task[int])
+        assert_type(group.create_task(node.read(Jobs.find, "a")), asyncio.Task[list[str]])
+    await asyncio.wait([node.call(Jobs.put, "a")])
     await node.call(Jobs.put, 1)  # wrong
     await node.call(Jobs.put, "a", colour=1)  # wrong
     await node.call(Other.poke)  # wrong

@@ -33,7 +33,7 @@ def test_activation_migrates_through_each_version(steps):
     late = entry(running(ShopV1), ShopV1.add, "NUT", 1)
     for version in steps:
         machine = restored(ShopV3, machine)
-        machine.activate(version)
+        machine.activate_version(version)
     assert machine.apply(8, late) == 3
     call(machine, ShopV3.price, "nut", 5)
     assert (machine.lines, machine.calls) == ({"nut": Line(3, 5)}, 2)
@@ -47,7 +47,7 @@ def test_activation_migrates_through_each_version(steps):
 
 def test_a_new_cluster_runs_no_migration_and_a_skipped_version_is_named():
     class Alone(Replicated):
-        version = 3
+        machine_version = 3
 
     assert type(running(ShopV3, version=3)) is ShopV3
     with pytest.raises(Incompatible, match=r"version 1 is in force.*no @migration from it"):
@@ -89,7 +89,7 @@ def test_a_migration_must_set_a_field_that_cannot_be_converted(forgets):
     first = holding(Job)
 
     class Second(Replicated):
-        version = 1
+        machine_version = 1
         waiting: list[JobWithId] = []
 
         @migration
@@ -102,9 +102,9 @@ def test_a_migration_must_set_a_field_that_cannot_be_converted(forgets):
         call(machine, first.put, Job("a"))
         if forgets:
             with pytest.raises(Incompatible, match=r"must assign self\.waiting"):
-                machine.activate(1)
+                machine.activate_version(1)
         else:
-            machine.activate(1)
+            machine.activate_version(1)
             assert machine.waiting[0].name == "a"
     assert forgets or digest(machines[0]) == digest(machines[1])
 

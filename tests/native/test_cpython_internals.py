@@ -30,7 +30,7 @@ def test_no_other_module_names_them():
     )
     files = [each for kind in ("py", "pyx", "pxd") for each in SOURCE.rglob(f"*.{kind}")]
     found = {str(each.relative_to(SOURCE)) for each in files if names.search(each.read_text())}
-    # `_replicated` may not import `_native`, so its two uses of `tp_alloc` are in its own files.
+    # The two uses of `tp_alloc` stay beside the rest of `_replicated`, which alone needs them.
     assert found == {
         "_native/cpython_internals.pxd",
         "_native/cpython_internals.pyx",
@@ -93,9 +93,10 @@ async def timeouts_and_shields_work(make):
     assert await asyncio.create_task(asyncio.wait_for(future, 60)) == 7
 
 
-async def it_is_a_future_and_no_coroutine(make):
+async def it_is_a_future_that_asyncio_wait_takes(make):
     future, _, _ = make()
-    assert asyncio.isfuture(future) and not asyncio.iscoroutine(future)
+    assert asyncio.isfuture(future)
+    assert await asyncio.wait([future], timeout=0) == (set(), {future})
     assert asyncio.ensure_future(future) is weakref.ref(future)() is future
     assert {name for name in dir(asyncio.Future) if name[0] != "_"} <= set(dir(future))
 
@@ -161,7 +162,7 @@ SCENARIOS = [
     errors_arrive,
     cancelling_keeps_its_message,
     timeouts_and_shields_work,
-    it_is_a_future_and_no_coroutine,
+    it_is_a_future_that_asyncio_wait_takes,
     its_iterator_can_be_driven_by_hand,
     a_generator_can_delegate_to_it,
     a_tracer_changes_nothing,
@@ -181,6 +182,20 @@ def test_a_pending_does_what_an_asyncio_future_does(scenario, task, run):
             await TASKS[task](scenario(make), loop=asyncio.get_running_loop())
 
     run(main())
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_can_run_a_pending_as_its_coroutine(task):
+    async def main():
+        (first, succeed, _), (second, _, fail), (third, _, _) = ours(), ours(), ours()
+        loop = asyncio.get_running_loop()
+        tasks = [TASKS[task](each, loop=loop) for each in (first, second, third)]
+        await asyncio.sleep(0)
+        succeed(7), fail(), tasks[2].cancel()
+        result, *errors = await asyncio.gather(*tasks, return_exceptions=True)
+        assert (result, *map(type, errors)) == (7, KeyError, asyncio.CancelledError)
+
+    asyncio.run(main())
 
 
 # Reply

@@ -11,7 +11,11 @@ IMPORT = re.compile(r"^\s*(?:from|c?import) zabfast\.(\w+)", re.MULTILINE)
 
 @pytest.mark.parametrize(
     ("package", "allowed"),
-    [("_native", "_native|errors"), ("_replicated", "_replicated|errors"), ("zookeeper", "[^_].*")],
+    [
+        ("_native", "_native|errors"),
+        ("_replicated", "_replicated|_native|errors"),
+        ("zookeeper", "[^_].*"),
+    ],
 )
 def test_imports_run_one_way(package, allowed):
     files = [

@@ -87,6 +87,7 @@ class CheckedCluster(Cluster):
         self._memberships = []  # the latest committed, then each proposed since
         self._former_disks = []
         self._versions = Counter()  # the newest that each id has started with
+        self._starting_host = None
         self._loop.set_exception_handler(self._on_loop_error)
 
     def run(self, scenario, **options):
@@ -192,6 +193,11 @@ class CheckedCluster(Cluster):
 
     # Disks
 
+    def take_starting_disk(self):
+        """For a machine that is being made: its host's disk, or None if it is the audit's."""
+        host, self._starting_host = self._starting_host, None
+        return self._disks.get(host)
+
     def wipe(self, host):
         self.put_disk(host, Disk(Random(self.random.random())))
 
@@ -213,6 +219,7 @@ class CheckedCluster(Cluster):
         """What a snapshot of the volume would hold."""
         disk = Disk(Random(self.random.random()))
         disk.entries = copy.deepcopy(self._disks[host].durable_entries)
+        disk.commits = [*getattr(self._disks[host], "commits", ())]  # a durable machine's
         disk.flush_entries()
         disk.lose_power()
         return disk
@@ -224,6 +231,7 @@ class CheckedCluster(Cluster):
         inode.evict()
 
     async def start(self, host):
+        self._starting_host = host
         node, id = await super().start(host), host % _TWINS
         self._versions[id] = max(self._versions[id], getattr(node.machine, "machine_version", 0))
         return node

@@ -46,9 +46,7 @@ async def write_each(node, entries):
 async def snapshot_written(node):
     """Waits out any snapshot under way, so that the files do not depend on the disk's pace."""
     replica = node._replica
-    while not replica.stopped and (
-        replica._applier.snapshotter.is_writing or not replica._store.idle
-    ):
+    while not replica.stopped and (replica._snapshotter.is_writing or not replica._store.idle):
         await asyncio.sleep(0.001)
 
 

@@ -24,7 +24,7 @@ def call(machine, method, /, *args, **kwargs):
 
 
 def read(machine, query, /, *args, **kwargs):
-    return bind_query(machine, query, args, kwargs)()
+    return bind_query(machine, query, args, kwargs)[0](0)
 
 
 def restored(cls, source):

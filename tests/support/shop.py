@@ -8,7 +8,7 @@ from zabfast import Replicated, command, migration, query
 
 
 class ShopV1(Replicated):
-    version = 1
+    machine_version = 1
     shelves: dict[str, int] = {}
     calls: int = 0
     note: str = ""
@@ -31,7 +31,7 @@ class ShopV1(Replicated):
 class ShopV2(Replicated):
     """Renames a field and a command, removes one of each, and stops minding case."""
 
-    version = 2
+    machine_version = 2
     lines: dict[str, int] = {}
     calls: int = 0
 
@@ -62,7 +62,7 @@ class Line:
 class ShopV3(Replicated):
     """Retypes a field and an argument, and adds a field, a command and a query."""
 
-    version = 3
+    machine_version = 3
     lines: dict[str, Line] = {}
     calls: int = 0
     priced: set[str] = set()

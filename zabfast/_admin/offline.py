@@ -58,6 +58,11 @@ class StoppedNode(DiskDirectory):
     def backup(self, path: Path, meter: Meter) -> Manifest:
         with archive.create(path, meter) as writer, ExitStack() as stack:
             contents, snapshot = self.verify(meter), None
+            if contents.is_hollow:
+                raise ConfigError(
+                    f"the state of {self.path} is in its machine's own storage, which only the"
+                    " running node can read: back that up by its address"
+                )
             if self.state.snapshot:
                 snapshot = stack.enter_context(closing(SnapshotReader(self, self.state.snapshot)))
             manifest = describe(

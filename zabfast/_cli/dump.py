@@ -12,9 +12,11 @@ from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, moment
 from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import DATA, MEMBERSHIP, SESSION, Frame
+from zabfast._native.wire.frame import CHECKPOINT, DATA, MEMBERSHIP, SESSION, VERDICT, Frame
 from zabfast._native.wire.zxid import show
-from zabfast._summary import Opening, decode_entry, decode_trim
+from zabfast._replicated.calls import describe as describe_call
+from zabfast._replicated.faults import Malformed
+from zabfast._summary import Opening, Verdict, decode_entry, decode_trim
 from zabfast.zookeeper import load
 from zabfast.zookeeper.monitoring.log_entries import describe
 from zabfast.zookeeper.server import ADDRESS_FILE
@@ -36,6 +38,9 @@ def dump(
     after: Annotated[
         int, typer.Option(parser=_zxid, metavar="ZXID", help="Start beyond this, such as 3:120.")
     ] = 0,
+    calls: Annotated[
+        bool, typer.Option("--calls", help="Show the calls of a Replicated class, decoded.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the log, an entry a line, and change nothing. Its end may not be committed."""
@@ -45,17 +50,13 @@ def dump(
     with closing(StoppedNode(directory)) as node:
         for frame in node.frames(after):
             time = moment(frame.time / 1e6)
-            for zxid, (kind, value) in enumerate(_entries(frame), frame.first):
+            for zxid, (kind, value) in enumerate(_entries(frame, calls), frame.first):
                 if zxid <= after:
                     continue
                 decoded = describe(zxid, value) if is_server and isinstance(value, bytes) else {}
                 if as_json:
                     row = {"zxid": zxid, "time": time, kind: value}
-                    print(
-                        msgspec.json.encode(
-                            row | {"operation": decoded} if decoded else row
-                        ).decode()
-                    )
+                    print(_as_json(row | {"operation": decoded} if decoded else row))
                 elif decoded:
                     op = decoded.pop("op")
                     print(show(zxid), time, op, *(f"{k}={v!a}" for k, v in decoded.items()))
@@ -63,11 +64,31 @@ def dump(
                     print(show(zxid), time, kind, ascii(value))
 
 
-def _entries(frame: Frame) -> Iterator[tuple[str, object]]:
+def _entries(frame: Frame, calls: bool) -> Iterator[tuple[str, object]]:
     if frame.kind == DATA:
-        return (("data", entry) for entry in Batch(frame, False))
+        return (_as_call(entry) if calls else ("data", entry) for entry in Batch(frame, False))
     if frame.kind == MEMBERSHIP:
         return iter([("members", decode_entry(frame, Membership))])
     if frame.kind == SESSION:
         return iter([("session", decode_entry(frame, Opening))])
+    if frame.kind == CHECKPOINT:
+        return iter([("checkpoint", None)])
+    if frame.kind == VERDICT:
+        return iter([("verdict", decode_entry(frame, Verdict))])
     return iter([("trim", decode_trim(frame))])
+
+
+def _as_call(entry: bytes) -> tuple[str, object]:
+    try:
+        name, arguments = describe_call(entry)
+    except Malformed:
+        return "data", entry
+    return "call", {name: arguments}
+
+
+def _as_json(line: dict[str, object]) -> str:
+    try:
+        return msgspec.json.encode(line, enc_hook=ascii).decode()
+    except (TypeError, ValueError):  # such as a key that is a tuple
+        kind, value = line.popitem()
+        return _as_json(line | {kind: ascii(value)})

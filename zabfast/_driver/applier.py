@@ -1,73 +1,23 @@
 """Feeds committed frames, and snapshots, to the state machine."""
 
-import inspect
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.host import Host
+from zabfast._driver.hosted import Hosted, HostedDurable
 from zabfast._driver.session import OwnSession
 from zabfast._driver.snapshotter import Snapshotter
-from zabfast._native.callers.calls import ApplyLoop, Calls
+from zabfast._identity import Fault
 from zabfast._native.histogram import Histogram
-from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import DATA, Frame
 from zabfast._native.wire.zxid import show
+from zabfast._storage.snapshot import SnapshotReader, SnapshotWriter
 from zabfast._storage.store import Store
-from zabfast.errors import ConfigError, Stopped
-from zabfast.machine import StateMachine
+from zabfast.errors import ConfigError
 
 _SLICE_SECONDS = 0.005
-
-
-def check_machine(machine: object) -> None:
-    if not isinstance(machine, StateMachine):
-        raise ConfigError(f"the machine must be an instance of StateMachine, not {machine!r}")
-    name = type(machine).__name__
-    if not _defines(machine, "apply") and not applies_batches(machine):
-        raise ConfigError(f"{name} must define apply or apply_batch")
-    if type(machine.machine_version) is not int or not 0 <= machine.machine_version < 2**63:
-        raise ConfigError(
-            f"{name}.machine_version must be an integer from 0 up, not {machine.machine_version!r}"
-        )
-    for method in ("apply", "apply_batch", "snapshot", "restore"):
-        function = getattr(machine, method)
-        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            raise ConfigError(f"{name}.{method} must be a plain function, not async")
-        if inspect.isgeneratorfunction(function):
-            raise ConfigError(
-                f"{name}.{method} must not be a generator function, whose body runs too late."
-                " For a snapshot, freeze the state first and return an iterator over that"
-            )
-
-
-def applies_batches(machine: StateMachine) -> bool:
-    return _defines(machine, "apply_batch")
-
-
-def _defines(machine: StateMachine, method: str) -> bool:
-    return getattr(type(machine), method) is not getattr(StateMachine, method)
-
-
-def activate(machine: StateMachine, version: int, time: int) -> None:
-    machine.time = time / 1e6
-    if version > machine.active_version:
-        _runnable(machine, version)
-        try:
-            machine.activate_version(version)
-        except Exception as error:
-            raise Stopped(f"activate_version({version}) raised {error!r}") from error
-        machine.active_version = version
-
-
-def _runnable(machine: StateMachine, version: int) -> int:
-    if version > machine.machine_version:
-        raise Stopped(
-            f"the cluster runs version {version} of {type(machine).__name__}, and this code has"
-            f" version {machine.machine_version}: upgrade it"
-        )
-    return version
 
 
 class Applier:
@@ -75,30 +25,49 @@ class Applier:
 
     def __init__(
         self,
-        machine: StateMachine | None,
+        machine: Hosted | None,
         store: Store,
         backlog: Backlog,
         session: OwnSession,
+        snapshotter: Snapshotter,
         host: Host,
         pulse: Callable[[], None],
     ) -> None:
         self._machine, self._store, self._backlog, self._session = machine, store, backlog, session
+        self._snapshotter = snapshotter
         self._clock, self._trace, self._pulse = host.scheduler.time, host.trace, pulse
         self._frames: deque[Frame] = deque()
         self._reader = store.reader()
-        self._loop = None
-        if machine is not None and not applies_batches(machine):
-            self._loop = ApplyLoop(machine.apply, self._is_fatal, pulse)
-        self.snapshotter = Snapshotter(machine, store, self._clock)
+        self.on_engine_entry: Callable[[Frame], None] = lambda frame: None
+        self.on_restored: Callable[[], None] = lambda: None
         self.batch_entries = Histogram()
         self.restored = 0
         self.reading = False  # it waits for the disk, and can do nothing until that answers
+
+    def start(self) -> int:
+        """Load the snapshot. Gives how far the machine's own storage shows the log committed."""
+        if self._store.snapshot_zxid:
+            self._restore()
+        else:
+            self.follow_founders()
+        covered, store = self._machine.covered if self._machine else 0, self._store
+        if covered <= store.applied.zxid:
+            return 0
+        holder = store.read(covered - 1, store.tail.zxid, 1) if covered <= store.tail.zxid else []
+        if holder and holder[0].first <= covered:
+            return holder[0].last
+        if store.identity.fault is not Fault.DAMAGED:  # whose log will come back from a leader
+            raise ConfigError(
+                f"the machine's data has applied entry {show(covered)}, which is not in this node's"
+                " log: it belongs with another data_dir. Move it aside, or bring that one back"
+            )
+        return 0
 
     def run(self, through: int) -> None:
         """Apply towards `through`, but only for a moment: the loop has a protocol to run."""
         store, frames = self._store, self._frames
         if store.applied.zxid < store.snapshot_zxid:
-            self.restore()
+            self._restore()
         elif not store.applied.zxid:
             self.follow_founders()
         if not frames and store.applied.zxid >= store.cached_after:
@@ -113,30 +82,63 @@ class Applier:
                 return
 
     def follow_founders(self) -> None:
-        """Before any entry, a machine is at the version that its cluster was founded with."""
-        if self._machine is not None:
-            self._machine.active_version = _runnable(
-                self._machine, self._store.applied.membership.version
-            )
+        if self._machine:
+            self._machine.begin(self._store.applied)
 
-    def restore(self) -> None:
-        self.snapshotter.abandon()
+    def replace_state(self, snapshot: SnapshotWriter) -> None:
+        """Give the machine a peer's state, from no later than the entry that was applied last.
+
+        The local log then brings it back to that entry, all in one event. So the log, the applied
+        zxid and the waiting calls are untouched, and no reader sees an earlier state.
+        """
+        machine, store = self._machine, self._store
+        assert machine is not None
+        self._snapshotter.abandon()
+        with closing(store.open_snapshot(snapshot.name)) as reader:
+            summary = store.summary_in(reader.header)
+            machine.restore(summary, reader.stream(self._pulse))
+        while summary.zxid < store.applied.zxid:
+            for frame in store.read(summary.zxid, store.applied.zxid):
+                summary.record(frame)
+                if frame.kind == DATA:
+                    machine.run(frame, None)
+                else:
+                    machine.follow(summary)
+                self._pulse()
+        if isinstance(machine, HostedDurable):
+            snapshot.discard()
+        else:
+            store.keep_snapshot(snapshot)
+
+    def _restore(self) -> None:
+        self._snapshotter.abandon()
         self._frames.clear()
-        with closing(self._store.plan_open_snapshot()()) as reader:
+        with closing(self._store.open_snapshot()) as reader:
             if reader.header.stateless != (self._machine is None):
                 used = "without" if reader.header.stateless else "with"
                 raise ConfigError(f"this cluster runs {used} a state machine; so must this node")
-            summary = self._store.summary_in(reader.header)
-            if self._machine is not None:
-                self._machine.time = summary.time / 1e6
-                self._machine.active_version = _runnable(self._machine, summary.membership.version)
-                try:
-                    self._machine.restore(reader.stream(self._pulse))
-                except Exception as error:
-                    raise Stopped(f"restore() raised {error!r}") from error
-        self._store.applied = summary
+            if self._machine:
+                self._load(self._machine, reader)
+            self.restored += reader.header.flushed is None
+            self._store.applied = summary = self._store.summary_in(reader.header)
         self._session.skip_to(summary)
-        self.restored += 1
+        self._snapshotter.on_restored()
+        self.on_restored()
+
+    def _load(self, machine: Hosted, reader: SnapshotReader) -> None:
+        summary, flushed = self._store.summary_in(reader.header), reader.header.flushed
+        if flushed is None:
+            machine.restore(summary, reader.stream(self._pulse))
+        elif not isinstance(machine, HostedDurable):
+            raise ConfigError("this node's state is kept by a DurableMachine: give it that machine")
+        elif machine.covered < flushed:
+            raise ConfigError(
+                f"the machine's data ends at entry {show(machine.covered)}, but it had made entry"
+                f" {show(flushed)} durable. Bring that data back, or move it and the data_dir aside"
+                " so that the node starts blank"
+            )
+        else:
+            machine.resume(summary)
 
     def _on_read(self, frames: list[Frame]) -> None:
         self.reading = False
@@ -146,12 +148,8 @@ class Applier:
     def _apply(self, frame: Frame) -> None:
         self._trace("apply", frame)
         calls, is_data = self._backlog.calls_of(frame), frame.kind == DATA
-        if self._machine is not None and is_data:
-            try:
-                self._run_machine(self._machine, frame, calls)
-            except Exception as error:
-                where = f"{show(frame.first)} to {show(frame.last)}"
-                raise Stopped(f"applying entries {where} raised {error!r}") from error
+        if self._machine and is_data:
+            self._machine.run(frame, calls)
         elif calls is not None:
             calls.answer(frame, range(frame.first, frame.last + 1))
         self._store.applied.record(frame)
@@ -160,25 +158,8 @@ class Applier:
         if is_data:
             self.batch_entries.observe(frame.count)
         else:
-            if self._machine is not None:
-                activate(self._machine, self._store.applied.membership.version, frame.time)
+            if self._machine:
+                self._machine.follow(self._store.applied)
             self._session.follow(self._store.applied)
-        self.snapshotter.on_applied(frame)
-
-    def _run_machine(self, machine: StateMachine, frame: Frame, calls: Calls | None) -> None:
-        machine.time = frame.time / 1e6
-        if self._loop:
-            self._loop.run(frame, calls)
-            return
-        results = machine.apply_batch(Batch(frame, calls is not None))
-        if results is not None and len(results) != frame.count:
-            raise ValueError(f"apply_batch gave {len(results)} results for {frame.count} entries")
-        if calls is not None:
-            calls.answer(frame, results)
-
-    def _is_fatal(self, error: Exception) -> bool:
-        """Whether the error might not repeat on other replicas, which would then differ."""
-        assert self._machine is not None
-        if isinstance(error, OSError) and error.errno is not None:
-            return True
-        return isinstance(error, (MemoryError, RecursionError, *self._machine.fatal))
+            self.on_engine_entry(frame)
+        self._snapshotter.on_applied(frame)

@@ -9,6 +9,7 @@ from random import Random, SystemRandom
 from typing import Protocol
 
 from zabfast._driver.busy_threads import BusyThreads
+from zabfast._driver.child import Child, Outcome, run_here
 from zabfast._driver.scheduler import LoopScheduler, Scheduler
 from zabfast._native.disk.worker import Worker
 from zabfast._native.platform import Doorbell
@@ -19,10 +20,13 @@ from zabfast._threading import Thread, start_thread
 log = logging.getLogger("zabfast")
 
 _STALL_SECONDS = 5
+_FIRST_CHILD_SECONDS = 60
 
 
 class Host(Protocol):
     random: Random
+    keeps_machines: bool
+    """Whether what a `DurableMachine` stores is still there at the node's next start."""
 
     @property
     def sockets(self) -> Sockets: ...
@@ -39,6 +43,11 @@ class Host(Protocol):
     def wall(self) -> float: ...
     def open_directory(self, path: str | os.PathLike[str]) -> Directory: ...
     def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker: ...
+    def run_apart(
+        self, job: Callable[[], bytes], then: Callable[[Outcome, float], None]
+    ) -> Callable[[], None]:
+        """Run `job` on a frozen copy of this process. Gives a way to cancel it."""
+
     async def stop_workers(self, then: Callable[[], None]) -> None:
         """Call `then`, on any thread, once no worker can touch a file any more.
 
@@ -47,12 +56,15 @@ class Host(Protocol):
 
 
 class RealHost:
+    keeps_machines = True
     wall = staticmethod(time.time)
 
     def __init__(self) -> None:
         self.random: Random = SystemRandom()
         self.sockets: Sockets = RealSockets()
         self._workers: list[tuple[Worker, Thread, Doorbell]] = []
+        self._children: list[Child] = []
+        self._child_seconds = _FIRST_CHILD_SECONDS
         self._busy_threads: BusyThreads | None = None  # watched while there are workers
 
     @property
@@ -85,7 +97,26 @@ class RealHost:
         self._busy_threads = self._busy_threads or BusyThreads(self.scheduler)
         return worker
 
+    def run_apart(
+        self, job: Callable[[], bytes], then: Callable[[Outcome, float], None]
+    ) -> Callable[[], None]:
+        def on_outcome(outcome: Outcome, cost: float) -> None:
+            if isinstance(outcome, TimeoutError):  # it may be stuck, or the state may be vast
+                self._child_seconds *= 2
+            then(outcome, cost)
+
+        try:
+            child = Child(job, on_outcome, self._child_seconds)
+        except OSError as error:  # a pause is better than a log that grows for ever
+            log.warning("cannot fork (%s), so the node pauses to encode its state", error)
+            then(*run_here(job, time.thread_time))
+            return lambda: None
+        self._children = [*(each for each in self._children if each.is_running), child]
+        return child.cancel
+
     async def stop_workers(self, then: Callable[[], None]) -> None:
+        for child in self._children:
+            child.cancel()
         if self._busy_threads:
             self._busy_threads.close()
         for worker, _, doorbell in self._workers:
@@ -109,3 +140,5 @@ class RealHost:
                 return
             await asyncio.sleep(0.001)
         finish()
+        while any(child.is_running for child in self._children):
+            await asyncio.sleep(0.001)

@@ -14,6 +14,8 @@ from zabfast.config import Config
 from zabfast.errors import ConfigError
 from zabfast.machine import StateMachine
 
+_SNAPSHOT_SECONDS = 20  # within the half minute that supervisors commonly allow
+
 
 class Lifecycle:
     replica: Replica
@@ -71,9 +73,13 @@ class Lifecycle:
     async def _wind_down(self) -> None:
         replica = self.replica
         try:
-            for step in (replica.step_down, replica.flush):
+            for step, seconds in (
+                (replica.step_down, replica.config.timeout),
+                (replica.leave_snapshot, _SNAPSHOT_SECONDS),
+                (replica.flush, replica.config.timeout),
+            ):
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(step(), replica.config.timeout)
+                    await asyncio.wait_for(step(), seconds)
         finally:
             replica.stop(f"node {replica.config.id} is closed")
 

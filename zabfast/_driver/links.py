@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from zabfast._address import split_address
+from zabfast._driver.drift import DriftGuard
 from zabfast._driver.host import Host
 from zabfast._identity import Introduction
 from zabfast._native.wire.frame import Frame
@@ -16,7 +17,7 @@ from zabfast._native.wire.inbox import pack
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
 from zabfast._protocol import wire1
-from zabfast._protocol.messages import AnyMessage, Message, Notification, Ping, Pong
+from zabfast._protocol.messages import AboutDrift, AnyMessage, Message, Notification, Ping, Pong
 from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._tcp.throttle import ThrottledLog
@@ -27,7 +28,7 @@ log = logging.getLogger("zabfast")
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(AnyMessage | wire1.Notification).decode
-_SEEN_HERE = frozenset((Ping, Pong, Notification, wire1.Notification))
+_SEEN_HERE = frozenset((Ping, Pong, Notification, wire1.Notification, *get_args(AboutDrift)))
 
 
 def decode(packet: bytes) -> Message:
@@ -42,6 +43,7 @@ class PeerLinks:
     """The protocol's `Links`, and the mesh's `Listener`. Events reach the peer through `handle`."""
 
     _peer: Peer
+    _drift: DriftGuard | None
 
     def __init__(
         self,
@@ -68,8 +70,8 @@ class PeerLinks:
     def address(self) -> str:
         return self._mesh.port.address
 
-    async def open(self, peer: Peer) -> None:
-        self._peer = peer
+    async def open(self, peer: Peer, drift: DriftGuard | None) -> None:
+        self._peer, self._drift = peer, drift
         await self._mesh.port.open()
         self._handle(peer.start, self._mesh.port.exposed)
 
@@ -142,6 +144,8 @@ class PeerLinks:
         for answer in self._pings.pop(peer, ()):
             _answer(answer, False)
         self._handle(self._peer.on_link_down, peer)
+        if self._drift:
+            self._handle(self._drift.on_link_down, peer)
         self._on_change()
 
     def on_data(self, peer: int, link: Link) -> None:
@@ -169,6 +173,9 @@ class PeerLinks:
             self._peer.on_message(sender, message)
         elif isinstance(message, Ping):
             self.send(sender, Pong())
+        elif not isinstance(message, Pong):
+            if self._drift:
+                self._drift.on_message(sender, message)
         elif waiting := self._pings.get(sender):
             _answer(waiting.popleft(), True)
 

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from zabfast._address import is_wildcard
@@ -15,12 +16,15 @@ from zabfast._driver.backlog import Backlog
 from zabfast._driver.barriers import Barriers
 from zabfast._driver.changes import Changes
 from zabfast._driver.cursor import Cursor
+from zabfast._driver.drift import DriftGuard
 from zabfast._driver.events import Events
 from zabfast._driver.health import Health
 from zabfast._driver.host import Host
+from zabfast._driver.hosted import Means, host_machine
 from zabfast._driver.links import PeerLinks
 from zabfast._driver.report import Report, distribution
 from zabfast._driver.session import OwnSession
+from zabfast._driver.snapshotter import Snapshotter
 from zabfast._driver.waiting import Signal
 from zabfast._identity import Identity
 from zabfast._membership import Membership, check_id
@@ -107,14 +111,26 @@ class Replica:
             self._change.notify,
             lambda link: serve_admin(self, link),
         )
-        settings = Settings(
-            config.id, config.membership, 0 if machine is None else machine.machine_version
+        means = Means(
+            self._scheduler.time,
+            self._pulse,
+            lambda job, then: host.run_apart(job, partial(events.handle, then)),
+            config.skip_entries,
         )
+        hosted = None if machine is None else host_machine(machine, means, host.keeps_machines)
+        self._machine = hosted
+        settings = Settings(config.id, config.membership, hosted.versions.newest if hosted else 0)
         self._context = Context(settings, store, contents.committed, self._links, events)
         self._history, self._peer = self._context.history, Peer(self._context)
         self._health = Health(self._context, self._peer)
         self._report = Report(
-            config, self._context, self._peer, self._health, self._links.problems, host.problem
+            config,
+            self._context,
+            self._peer,
+            self._health,
+            self._links.problems,
+            host.problem,
+            self._machine_problem,
         )
 
         timeout, diagnose = config.call_timeout, self._report.diagnose
@@ -129,7 +145,17 @@ class Replica:
         self._session = OwnSession(opening, backlog)
         self._barriers = Barriers(self._scheduler, timeout, lambda: store.applied.zxid, diagnose)
         self._changes = Changes()
-        self._applier = Applier(machine, store, backlog, self._session, host, self._pulse)
+        self._snapshotter = snapshotter = Snapshotter(
+            config.id, hosted, store, self._scheduler.time, events.handle, self._progress.notify
+        )
+        self._applier = Applier(
+            hosted, store, backlog, self._session, snapshotter, host, self._pulse
+        )
+        self._drift = None
+        if hosted and hosted.has_digest:
+            self._drift = DriftGuard(
+                hosted, store, self._context, self._peer, self._applier, snapshotter, means.clock
+            )
 
         self.propose, self.propose_many = backlog.propose, backlog.propose_many
         self.trim, self.has_room, self.sync = backlog.trim, backlog.has_room, self._barriers.wait
@@ -139,11 +165,10 @@ class Replica:
 
     async def start(self) -> None:
         """Bring the machine up to what is known to be committed, then look for a leader."""
-        if self._store.snapshot_zxid:
-            self._applier.restore()
+        self._history.commit_to(self._applier.start())
         self._events.handle(lambda: None)
         await self.wait_applied(self._history.committed)
-        await self._links.open(self._peer)
+        await self._links.open(self._peer, self._drift)
         self._events.start_ticking(self._tick)
         self.check_running()
 
@@ -163,6 +188,18 @@ class Replica:
             if (reign := self.reign()) and (heir := reign.best_successor()) is not None:
                 self._events.handle(reign.hand_over, heir)
             await self.next_change()
+
+    async def leave_snapshot(self) -> None:
+        """So that the next start, which may be of changed code, has no old entries to run."""
+        machine = self._machine
+        # After drift, the log may be all that can bring the right state back.
+        is_sound = not (self._drift and self._drift.checkpoints.problem)
+        if machine and machine.snapshots_at_close and is_sound:
+            if machine.changed_at > self._store.snapshot_zxid:
+                self._events.handle(self._snapshotter.request_compaction)
+            with suppress(Stopped):
+                while self._snapshotter.is_writing:
+                    await self.next_progress()
 
     async def flush(self) -> None:
         """Write down where the log ends, and what was last seen of the peers."""
@@ -187,7 +224,9 @@ class Replica:
             calls.stop(self.stopped)
         self._progress.notify()
         self._change.notify()
-        self._applier.snapshotter.abandon()
+        self._snapshotter.abandon()
+        if self._drift:
+            self._drift.stop()
 
     def halt(self, error: BaseException) -> None:
         if not self.stopped:
@@ -259,12 +298,17 @@ class Replica:
     def stats(self) -> Stats:
         return Stats(
             elections=self._peer.elections,
-            snapshots_taken=self._applier.snapshotter.taken,
+            snapshots_taken=self._snapshotter.taken,
             snapshots_restored=self._applier.restored,
             batch_entries=distribution(self._applier.batch_entries),
             fsync_microseconds=distribution(self._workers.journal.appender.sync_microseconds),
             commit_microseconds=distribution(self._backlog.latency),
+            drifts=self._drift.checkpoints.drifts if self._drift else 0,
+            repairs=self._drift.repair.count if self._drift else 0,
         )
+
+    def _machine_problem(self) -> str | None:
+        return (self._drift and self._drift.checkpoints.problem) or self._snapshotter.problem
 
     # Waiting
 
@@ -308,6 +352,9 @@ class Replica:
         self._health.on_tick()
         self._backlog.hold(self._health.lacks_room)
         self._review_health()
+        self._snapshotter.on_tick()
+        if self._drift:
+            self._drift.on_tick()
         self._report.on_tick()
         self._barriers.forget_abandoned()
         self._progress.notify()  # expired calls make room too

@@ -51,9 +51,11 @@ class Report:
         health: Health,
         link_problems: Mapping[int, str],
         host_problem: Callable[[], str | None],
+        machine_problem: Callable[[], str | None],
     ) -> None:
         self._config, self._context, self._peer = config, context, peer
         self._link_problems, self._host_problem = link_problems, host_problem
+        self._machine_problem = machine_problem
         self._id, self._heard = config.id, context.heard
         self._health = health
         self._ticks = 0
@@ -203,6 +205,7 @@ class Report:
         return (
             own
             or self._own_disk()
+            or self._machine_problem()
             or self._why_not_ready()
             or self._fragility()
             or self._unfinished_upgrade()

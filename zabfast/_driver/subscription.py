@@ -5,10 +5,10 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator
 
+from zabfast._driver.hosted import part_of
 from zabfast._driver.replica import Replica
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.draft import Draft
-from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.frame import DATA
 from zabfast._native.wire.zxid import show
 from zabfast.errors import Compacted
 
@@ -59,12 +59,5 @@ class Subscription(AsyncIterator[Batch]):
             return
         for frame in frames:
             if frame.kind == DATA:
-                rest = frame if frame.first > after else _rest(frame, after)
+                rest = frame if frame.first > after else part_of(frame, after + 1, frame.last)
                 self._ready.append(Batch(rest, replica.proposed(frame)))
-
-
-def _rest(frame: Frame, after: int) -> Frame:
-    whole = Batch(frame, False)
-    draft = Draft().extend(whole[i] for i in range(after + 1 - frame.first, frame.count))
-    rest = draft.seal(DATA, frame.origin, frame.session, frame.sequence)
-    return rest.stamp(after + 1, after, frame.leader_commit, frame.time)

@@ -1,7 +1,6 @@
 cimport cython
 
 
-@cython.final
 cdef class Pending:
     cdef object __weakref__
     cdef readonly object _loop
@@ -16,10 +15,22 @@ cdef class Pending:
     cdef Py_ssize_t count  # of a propose_many's entries, or SINGLE
     cdef double deadline
 
+    @cython.final
     cdef int resolve(self, value) except -1
+
+    @cython.final
     cdef int reject(self, error) except -1
+
+    @cython.final
     cdef int notify(self, success) except -1
+
+    @cython.final
     cdef int call(self, callback, context, argument) except -1
+
+
+@cython.final
+cdef class FreshPending(Pending):
+    pass
 
 
 cdef enum:

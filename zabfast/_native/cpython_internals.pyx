@@ -28,6 +28,7 @@ cdef extern from "Python.h":
     PyObject* Py_NewRef(object value)
     void PyErr_SetObject(object type, object value)
     object PyObject_SelfIter(object value)
+    void Py_SET_TYPE(object value, void* type)
     ctypedef struct PyAsyncMethods:
         void* am_await
     ctypedef struct PyTypeObject:
@@ -37,7 +38,6 @@ cdef extern from "Python.h":
 cdef double WAIT_SLICE = 0.5  # seconds
 
 
-@cython.final
 cdef class Pending:
     """For `asyncio`. Finishing one wakes nobody, so that one callback can `notify` a frame's."""
 
@@ -57,6 +57,13 @@ cdef class Pending:
 
     def __iter__(self):
         return self.__await__()
+
+    def send(self, value):
+        return next(self)
+
+    def throw(self, error, *rest):
+        self.cancel()
+        raise error
 
     def set_result(self, result):
         raise RuntimeError("only the node can finish a call")
@@ -123,17 +130,20 @@ cdef class Pending:
     def _notify(self):
         self.notify(self)
 
+    @cython.final
     cdef int resolve(self, value) except -1:
         if not self.finished:
             self.finished, self.value = True, value
         return 0
 
+    @cython.final
     cdef int reject(self, error) except -1:
         if not self.finished:
             self.finished, self.failure = True, self._loop.create_future()
             self.failure.set_exception(error)
         return 0
 
+    @cython.final
     cdef int notify(self, success) except -1:
         """Run the callbacks, once each.
 
@@ -148,6 +158,7 @@ cdef class Pending:
             self.call(callback, context, self)
         return 0
 
+    @cython.final
     cdef int call(self, callback, context, argument) except -1:
         PyContext_Enter(context)
         try:
@@ -160,6 +171,22 @@ cdef class Pending:
         finally:
             PyContext_Exit(context)
         return 0
+
+
+@cython.final
+cdef class FreshPending(Pending):
+    """With `close` it is a coroutine too, which `create_task` and a `TaskGroup` insist on.
+
+    But `asyncio.wait` refuses a coroutine. It first puts its futures in a set, so that is the
+    moment at which one becomes a plain `Pending`.
+    """
+
+    def close(self):
+        pass
+
+    def __hash__(self):
+        Py_SET_TYPE(self, <void*>Pending)
+        return hash(self)
 
 
 cdef PyObject* advance(Pending call) except? NULL:
@@ -176,8 +203,10 @@ cdef PyObject* advance(Pending call) except? NULL:
 
 # A generator for each `await` would cost an allocation. So a call is its own iterator, and with
 # a slot in place of `__next__`, which would pay for a traceback entry to raise each result.
-(<PyTypeObject*>Pending).tp_as_async.am_await = <void*>PyObject_SelfIter
-(<PyTypeObject*>Pending).tp_iternext = <void*>advance
+for cls in Pending, FreshPending:
+    (<PyTypeObject*>cls).tp_as_async.am_await = <void*>PyObject_SelfIter
+    (<PyTypeObject*>cls).tp_iternext = <void*>advance
+del cls
 
 
 cdef class ReplyFields:

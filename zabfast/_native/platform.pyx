@@ -4,28 +4,42 @@ ZABFAST_PLATFORM=posix chooses the second form on Linux too, so that the tests c
 """
 
 cimport cython
+from libc.errno cimport errno
+from libc.signal cimport SIG_DFL, SIGALRM, signal
+from posix.signal cimport SIG_SETMASK, sigdelset, sigfillset, sigset_t
 from posix.stat cimport fstat, struct_stat
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-from posix.unistd cimport pwrite, read, write
+from posix.unistd cimport alarm, fork, pwrite, read, write
 
 import fcntl
 import os
 import sys
+from contextlib import suppress
 
 
 cdef extern from * nogil:
     """
     #include <fcntl.h>
+    #include <signal.h>
     #include <sys/stat.h>
     #include <sys/uio.h>
     #include <time.h>
     #include <unistd.h>
 
     #ifdef __linux__
+    #include <sys/prctl.h>
+    #include <sys/syscall.h>
+    #include <sys/wait.h>
+    #define linux_fork_unseen() syscall(SYS_clone, 0, 0, 0, 0, 0)  /* with no signal at its end */
+    #define linux_die_with_parent() prctl(PR_SET_PDEATHSIG, SIGKILL)
+    #define LINUX_WAIT_UNSEEN __WALL
     #define linux_fdatasync fdatasync
     #define linux_pwritev pwritev
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC_COARSE
     #else  /* These are never reached, but must compile. */
+    #define linux_fork_unseen() (-1)
+    #define linux_die_with_parent() (-1)
+    #define LINUX_WAIT_UNSEEN 0
     #define linux_fdatasync(fd) (-1)
     #define linux_pwritev(fd, parts, count, offset) (-1)
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC
@@ -46,11 +60,21 @@ cdef extern from * nogil:
     #define full_fsync fsync
     #endif
     """
+    int linux_fork_unseen()
+    int linux_die_with_parent()
+    int LINUX_WAIT_UNSEEN
+    int pthread_sigmask(int how, const sigset_t* mask, sigset_t* old)
     int linux_fdatasync(int fd)
     ssize_t linux_pwritev(int fd, const iovec* parts, int count, size_t offset)
     long linux_links(int fd)
     int LINUX_COARSE_CLOCK
     int full_fsync(int fd)
+
+
+cdef extern from "Python.h":
+    void PyOS_BeforeFork()
+    void PyOS_AfterFork_Parent()
+    void PyOS_AfterFork_Child()
 
 
 LINUX = sys.platform == "linux" and os.environ.get("ZABFAST_PLATFORM") != "posix"
@@ -102,6 +126,52 @@ def evict(fd):
     """Drop a file's clean pages. After a failed sync, Linux keeps pages that the disk lacks."""
     if on_linux:
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def fork_unseen(unsigned int deadline):
+    """As `os.fork`, for a child that takes no signal but its death after `deadline` seconds.
+
+    On Linux it sends no SIGCHLD, and the program's own waits for its children never see it. The
+    C library's fork handlers do not run there, so the child must do little but compute.
+    """
+    cdef sigset_t blocked, before
+    sigfillset(&blocked)
+    PyOS_BeforeFork()
+    pthread_sigmask(SIG_SETMASK, &blocked, &before)
+    cdef int pid = linux_fork_unseen() if on_linux else fork()
+    cdef int error = errno
+    if pid:
+        pthread_sigmask(SIG_SETMASK, &before, NULL)
+        PyOS_AfterFork_Parent()
+        if pid < 0:
+            raise OSError(error, os.strerror(error))
+        return pid
+    if on_linux:
+        linux_die_with_parent()
+    signal(SIGALRM, SIG_DFL)
+    sigdelset(&blocked, SIGALRM)
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL)
+    alarm(deadline)
+    PyOS_AfterFork_Child()
+    return 0
+
+
+def reap_unseen(pid):
+    """The child's exit code and seconds of CPU, unless another waiter has taken them."""
+    try:
+        _, status, usage = os.wait4(pid, LINUX_WAIT_UNSEEN if on_linux else 0)
+    except ChildProcessError:
+        return None, 0.0
+    return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
+
+
+def wide_pipe():
+    """As `os.pipe`. On Linux it holds a megabyte, and so wakes its reader less often."""
+    ends = os.pipe()
+    if on_linux:
+        with suppress(OSError):  # past the user's limit
+            fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, 1 << 20)
+    return ends
 
 
 cdef int sync_data(int fd) noexcept nogil:

@@ -8,7 +8,7 @@ import msgspec
 from zabfast._identity import Disk, Fault, Sighting
 from zabfast._membership import Epoch, Id, Membership, Natural
 from zabfast._native.wire.frame import Frame
-from zabfast._summary import LogSummary, Opening
+from zabfast._summary import Digests, LogSummary, Opening
 
 Microseconds = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 
@@ -203,6 +203,39 @@ class Pong(Message, tag=23, frozen=True):
     pass
 
 
+# Checkpoints and repairs. No role sees these either.
+
+
+class WantCheckpoint(Message, tag=30, frozen=True):
+    pass
+
+
+class Digested(Message, tag=31, frozen=True):
+    checkpoint: Natural
+    digests: Digests
+    suspect: bool  # the sender knows that its state is wrong
+
+
+class StateWanted(Message, tag=32, frozen=True):
+    token: Natural
+    at_least: Natural
+
+
+class StateBegin(Message, tag=33, frozen=True):
+    token: Natural
+    summary: LogSummary | None  # None refuses
+
+
+class StateNext(Message, tag=34, frozen=True):
+    token: Natural
+
+
+class StateChunk(Message, tag=35, frozen=True):
+    token: Natural
+    data: bytes  # empty at the end
+
+
+AboutDrift = WantCheckpoint | Digested | StateWanted | StateBegin | StateNext | StateChunk
 Request = Frame | Barrier | Change | OpenSession
 AnyMessage = (
     Notification
@@ -211,4 +244,5 @@ AnyMessage = (
     | (Ack | Commit | Probe | AckProbe)
     | (Barrier | Change | OpenSession | Passed | Changed)
     | (Ping | Pong)
+    | AboutDrift
 )

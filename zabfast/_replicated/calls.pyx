@@ -19,7 +19,7 @@ from typing import Any
 
 from zabfast._replicated import legacy
 from zabfast._replicated.classes import Classes
-from zabfast._replicated.faults import Incompatible, Malformed, TooDeep, TooLarge, Unfit
+from zabfast._replicated.faults import Hopeless, Incompatible, Malformed, TooLarge, Unfit
 from zabfast._replicated.shapes import shape_of
 from zabfast.errors import NotCommitted
 
@@ -56,9 +56,6 @@ cdef class Command:
         ])
         self.places = {each.name: index for index, each in enumerate(parameters)}
         self.positional = sum([each.kind is not each.KEYWORD_ONLY for each in parameters])
-
-    def takes(self, str name):
-        return name in self.places
 
     # At the caller
 
@@ -111,7 +108,7 @@ cdef class Command:
                 if parameter.default is not ABSENT and writer.is_default(value, parameter.default):
                     writer.byte(tags.DEFAULT)
                 writer.put(value, False)
-            except TooDeep as error:
+            except Hopeless as error:
                 raise error.under(parameter.name)
             except Unfit as error:
                 plainer = as_plain_data(value, self.annotations[parameter.name])
@@ -229,9 +226,6 @@ cdef class Interface:
             name, stored = legacy.split_call(data)
             command = self.command_named(name).read_format_1(stored, values)
         return command.name, dict(zip(command.places, values))
-
-    def command_of(self, method):
-        return self.find(method)
 
     cdef Command find(self, method):
         found = self.by_method.get(method)

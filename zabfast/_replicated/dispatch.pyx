@@ -8,6 +8,8 @@ from zabfast._replicated.calls cimport Command, Interface, read_header
 from zabfast._replicated.reader cimport Reader, new_reader
 from zabfast._replicated.values cimport detach
 
+import inspect
+
 from zabfast._replicated import legacy
 from zabfast._replicated.faults import Incompatible, Malformed
 from zabfast.errors import NotCommitted, Refused
@@ -45,16 +47,18 @@ cdef class Runner:
             self.activity = before
             scope.leave(outer)
 
-    def ask(self, machine, str name, tuple args, dict kwargs):
+    def ask(self, machine, str name, tuple args, dict kwargs, double now):
         """Runs a query, and gives a result that later commands cannot change."""
         if self.serving is not self.newest and name not in self.serving.queries.values():
             raise NotCommitted(f"version {self.version} is in force, and has no query {name!r}")
         cdef Activity before = self.activity
-        self.activity = QUERY
+        applied_time, self.activity = machine.time, QUERY
+        assign(machine, "time", max(applied_time, now))
         try:
             return detach(getattr(machine, name)(*args, **kwargs), self.serving.classes)
         finally:
             self.activity = before
+            assign(machine, "time", applied_time)
 
     @cython.final
     cdef apply(self, machine, unsigned long long zxid, bytes data):
@@ -155,7 +159,7 @@ def attach(Dispatcher machine not None, Runner runner not None):
     machine.runner = runner
 
 
-def assign(Dispatcher machine not None, str name, value):
+cpdef assign(machine, str name, value):
     """Sets an attribute, with no check."""
     generic_setattr(machine, name, <PyObject*>value)
 
@@ -185,7 +189,10 @@ def caller(machine, propose):
 
 
 def bind_query(machine, query, tuple args not None, dict kwargs not None):
-    """A function that runs the query, as the version then in force defines it."""
+    """A function that runs the query at a given time, and the timeout unless it is the query's."""
     cdef Runner runner = runner_of(machine, "query")
     name = runner.newest.query_name(query)
-    return lambda: runner.ask(machine, name, args, kwargs)
+    timeout = None
+    if "timeout" in kwargs and "timeout" not in inspect.signature(query).parameters:
+        timeout = kwargs.pop("timeout")
+    return (lambda now: runner.ask(machine, name, args, kwargs, now)), timeout

@@ -42,6 +42,10 @@ class Unfit(TypeError):
         return f"{''.join(steps) or 'the value'} {self.args[0]}"
 
 
-class TooDeep(Unfit):
+class Hopeless(Unfit):
+    """No conversion may be tried on it."""
+
+
+class TooDeep(Hopeless):
     def __init__(self, limit: int) -> None:
         super().__init__(f"is nested more than {limit} deep")

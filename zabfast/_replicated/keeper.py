@@ -35,6 +35,7 @@ class Keeper(Runner):
         self.newest = self.serving = self.own.interface
         self.users = Counter[str]()  # of each watched attribute
         self._initial: dict[Schema, bytes] = {}  # each version's fields before any entry
+        self.pulse: Callable[[], None] | None = None  # the node's heartbeat, for a long restore
         attach(machine, self)
         self._assign(deepcopy(self.own.defaults))  # or all instances would share `jobs: list = []`
 
@@ -90,11 +91,11 @@ class Keeper(Runner):
     def digest(self, budget: int = sys.maxsize) -> dict[str, bytes]:
         return image.digests(self.schema, self.fields(), budget)
 
-    def restore(self, data: bytes, pulse: Callable[[], None] | None = None) -> None:
+    def restore(self, data: bytes) -> None:
         with suppress(TypeError):  # a machine that no node runs may have no values yet
             self.begin()
         with Scope(self.own.serving(image.version_of(data)).interface.kinds):
-            state = image.decode(data, self.own, pulse)
+            state = image.decode(data, self.own, self.pulse)
         self.version, self.zxid, self.settled = state.version, state.zxid, True
         self._become(state.schema, state.fields)
         for name in state.schema.watched:
@@ -110,12 +111,13 @@ class Keeper(Runner):
     def activate(self, version: int) -> None:
         self.begin()
         target = self.own.serving(version)
-        if not self.zxid:  # no command has run, so there is nothing to migrate
-            self._become(target, {})
-        else:
-            self._migrate_to(target)
+        if target is not self.schema:
+            if self.zxid:
+                self._migrate_to(target)
+            else:  # no command has run, so there is nothing to migrate
+                self._become(target, {})
+            self._rebuild()
         self.version, self.settled = version, True
-        self._rebuild()
 
     def _migrate_to(self, new: Schema) -> None:
         if new is self.schema:

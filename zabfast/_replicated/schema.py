@@ -23,12 +23,12 @@ Local = Annotated[T, _LOCAL]
 """Marks an attribute that belongs to one replica, and is no part of the replicated state."""
 
 KIND = "_zabfast_kind"  # the attribute that the decorators leave on a method
-VERSION = "_zabfast_version"  # the attribute that `class Jobs(Replicated, version=2)` leaves
 # The function inside each guard that @command made: apply has no need of the guard.
 UNGUARDED: WeakKeyDictionary[object, Callable[..., Any]] = WeakKeyDictionary()
 
 # `Replicated` has other members, but those give way to a user's own of the same name.
 _RESERVED = {"time", "zxid", "fatal", "allow_sets", "apply", "apply_batch", "snapshot", "restore"}
+_RESERVED |= {"machine_version", "activate_version", "state_digest"}
 _BASE_MODULES = "zabfast.replicated", "zabfast.machine"
 
 
@@ -116,9 +116,7 @@ class Schema:
                 )
 
     def _read_version(self) -> None:
-        declared = None if "version" in self.fields else self._members.get("version")
-        version = self._members.get(VERSION, declared)
-        self.version: int = version if type(version) is int and 0 <= version < 2**31 else 0
+        self.version: int = getattr(self.cls, "machine_version", 0)
         self.previous: Schema | None = None
         self.migration: Callable[[Any, Any], None] | None = None
         for name, method in self._marked("migration").items():
@@ -126,7 +124,9 @@ class Schema:
             if not (isinstance(older, type) and issubclass(older, Dispatcher)):
                 raise TypeError(f"{self._where(name)}: annotate its parameter with the old class")
             if older is self.cls or schema_of(older).version >= self.version:
-                raise TypeError(f"{self.cls.__name__}.version must be above {older.__name__}'s")
+                raise TypeError(
+                    f"{self.cls.__name__}.machine_version must be above {older.__name__}'s"
+                )
             # A subclass inherits the migrations of earlier versions too.
             if not self.previous or schema_of(older).version > self.previous.version:
                 self.previous, self.migration = schema_of(older), method

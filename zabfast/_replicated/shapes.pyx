@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, Union
 import msgspec
 
 from zabfast._replicated import converters, faults, hints, legacy, steady
-from zabfast._replicated.faults import TooDeep, Unfit
+from zabfast._replicated.faults import Hopeless, TooDeep, Unfit
 from zabfast._replicated.records import is_record, record_of
-from zabfast._replicated.writer import attributes_of
+from zabfast._replicated.writer import attributes_of, viewed_bytes
 
 
 cdef enum:
@@ -143,7 +143,7 @@ cdef class Shape:
         for option in self.items:
             try:
                 return option.conform(value, effort, depth)
-            except TooDeep:
+            except Hopeless:
                 raise
             except Unfit:
                 pass
@@ -213,8 +213,9 @@ cdef class Shape:
             return value
         if effort == CHECK or (effort == CONVERT and (self.fields or is_record(self.cls))):
             raise self.mismatch(value)
+        plain = viewed_bytes(value) if type(value) is memoryview else value
         try:
-            return legacy.coerce(value, self.hint)
+            return legacy.coerce(plain, self.hint)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             if isinstance(value, dict) and is_record(self.cls):
                 raise Unfit(f"is not a valid {self.cls.__name__}: {error}") from None

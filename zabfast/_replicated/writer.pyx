@@ -27,8 +27,9 @@ from types import FunctionType
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from zabfast._native.callers.entries import as_bytes
 from zabfast._replicated import converters, faults, records, steady
-from zabfast._replicated.faults import TooDeep, TooLarge, Unfit
+from zabfast._replicated.faults import Hopeless, TooDeep, TooLarge, Unfit
 from zabfast._replicated.reader import Prototype
 
 
@@ -316,6 +317,8 @@ cdef class Writer:
                 return self.blob(tags.BYTES, <const char*>view.buf, view.len)
             finally:
                 PyBuffer_Release(&view)
+        if cls is memoryview and self.mode == TREE:
+            return self.put_atom(viewed_bytes(value))
         converter = converters.for_class(cls)
         if converter is None:
             raise Unfit(
@@ -425,6 +428,13 @@ cdef class Writer:
         if size:
             memcpy(self.reserve(size), data, size)
         return 0
+
+
+def viewed_bytes(view):
+    try:
+        return as_bytes(view)
+    except TypeError as error:
+        raise Hopeless(f"cannot be replicated: {error}") from None
 
 
 cpdef bint same(value, small, classes) except -1:

@@ -20,13 +20,15 @@ T = TypeVar("T")
 
 class Source(Protocol):
     truncations: int
-    snapshot_zxid: int
+    request_export: Callable[[Callable[[], None]], None]
     keepers: dict["Reader", Callable[[], int]]
 
     @property
     def base(self) -> int: ...
     def plan_read(self, after: int, through: int, budget: int) -> Callable[[], list[Frame]]: ...
-    def plan_open_snapshot(self) -> Callable[[], SnapshotReader]: ...
+    @property
+    def whole_snapshot(self) -> str | None: ...
+    def open_snapshot(self, name: str) -> SnapshotReader: ...
     def forgive(self, after: int, error: DataDamaged) -> bool: ...
     def summary_in(self, snapshot: SnapshotHeader) -> LogSummary: ...
 
@@ -67,11 +69,14 @@ class Reader:
 
     def open_snapshot(self, then: Callable[[LogSummary, bool], None]) -> None:
         """Gives its summary, and whether it is stateless. Once open, it stays readable."""
-        source, zxid = self._source, self._source.snapshot_zxid
-        open_file = source.plan_open_snapshot()
+        source, name = self._source, self._source.whole_snapshot
+        if name is None:
+            if not self._closed:
+                source.request_export(lambda: self.open_snapshot(then))
+            return
 
         def job() -> SnapshotReader:
-            self._snapshots.append(open_file())
+            self._snapshots.append(source.open_snapshot(name))
             return self._snapshots[-1]
 
         def opened(snapshot: SnapshotReader) -> None:
@@ -79,7 +84,7 @@ class Reader:
             then(source.summary_in(snapshot.header), snapshot.header.stateless)
 
         self._run(
-            job, opened, lambda: source.snapshot_zxid != zxid, lambda: self.open_snapshot(then)
+            job, opened, lambda: source.whole_snapshot != name, lambda: self.open_snapshot(then)
         )
 
     def next_block(self, then: Callable[[bytes], None]) -> None:

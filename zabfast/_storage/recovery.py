@@ -33,6 +33,7 @@ class Contents:
     tail: LogSummary
     committed: int = 0
     snapshot_size: int = 0
+    is_hollow: bool = False
     segments: list[Segment] = field(default_factory=list)
     spares: list[str] = field(default_factory=list)
     was_damaged: bool = False
@@ -90,13 +91,14 @@ def examine(directory: Directory, known: State, listed: Membership) -> Contents:
     """Check every byte that `known` relies on, and change nothing."""
     _check_state_is_latest(directory, known)
     founders = known.identity.founders or listed
-    start, size = LogSummary(founders), 0
+    start, size, hollow = LogSummary(founders), 0, False
     if known.snapshot:
         with closing(snapshot.SnapshotReader(directory, known.snapshot)) as reader:
             start, size = reader.header.summary.under(founders), sum(map(len, reader))
+            hollow = reader.header.flushed is not None
             if reader.header.cluster != known.identity.cluster and start.zxid > founders.inherited:
                 raise DataDamaged(f"{directory.path}/{known.snapshot} is from another cluster")
-    contents = Contents(known, listed, start, start.copy(), start.zxid, size)
+    contents = Contents(known, listed, start, start.copy(), start.zxid, size, hollow)
     for frame in scan_log(
         directory, known, contents.segments, start.zxid, contents.forgiven.append
     ):

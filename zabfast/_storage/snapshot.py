@@ -27,6 +27,8 @@ class SnapshotHeader(blocks.Versioned, frozen=True, kw_only=True):
     cluster: int
     summary: LogSummary = msgspec.field(name="ledger")
     stateless: bool  # left by a trim, on a node that has no machine
+    flushed: int | None = None
+    """If set it is hollow: the machine keeps the state, and has made this zxid durable."""
 
 
 class SnapshotReader:
@@ -102,6 +104,10 @@ class SnapshotWriter:
 
     def write(self, data: bytes, then: Callable[[], None]) -> None:
         self._worker.run(lambda: self._write(memoryview(data)), then)
+
+    def run(self, job: Callable[[], None], then: Callable[[], None] | None) -> None:
+        """Other work that belongs between the writes."""
+        self._worker.run(job, then)
 
     def finish(self, then: Callable[[], None]) -> None:
         self._worker.run(self._finish, then)

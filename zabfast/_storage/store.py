@@ -31,6 +31,7 @@ from zabfast.errors import DataDamaged
 log = logging.getLogger("zabfast")
 
 _MAX_SEGMENT_BYTES = 32 << 20
+DRIFTED = "drifted-"  # starts the name of a state that a repair replaced
 _MAX_SPARES = 4
 _KEEP_FACTOR = 4  # readers may hold back this many snapshot intervals of log
 
@@ -74,6 +75,11 @@ class Store:
         self.tail = contents.tail
         self.applied = contents.start  # whoever applies frames records them here
         self.snapshot_zxid = contents.start.zxid
+        self.is_hollow = contents.is_hollow
+        self._export: SnapshotWriter | None = None
+        self._export_size = 0
+        self.request_export: Callable[[Callable[[], None]], None] = lambda then: None
+        """Whoever applies frames sets this, to call back once there is a `whole_snapshot`."""
         self.truncations = 0
         self.keepers: dict[Reader, Callable[[], int]] = {}
         """The log after the zxid that each gives is kept, within a budget."""
@@ -172,15 +178,34 @@ class Store:
         self._journal.durable = zxid
         self._restart_log(summary)
 
-    def plan_open_snapshot(self) -> Callable[[], SnapshotReader]:
-        assert self._state.snapshot is not None
-        return partial(SnapshotReader, self._directory, self._state.snapshot)
+    @property
+    def whole_snapshot(self) -> str | None:
+        """The name of one that holds the whole state and meets the log, for a peer or a backup."""
+        export = self._export
+        oldest = self.base if self.is_hollow else self.snapshot_zxid
+        if export and export.header.summary.zxid >= oldest:
+            return export.name
+        return None if self.is_hollow else self._state.snapshot
+
+    @property
+    def whole_zxid(self) -> int:
+        if self._export and self.whole_snapshot == self._export.name:
+            return self._export.header.summary.zxid
+        return 0 if self.is_hollow else self.snapshot_zxid
+
+    def open_snapshot(self, name: str | None = None) -> SnapshotReader:
+        """By default the current one. Any thread may open one by name."""
+        return SnapshotReader(self._directory, name or self._state.snapshot or "")
 
     def summary_in(self, snapshot: SnapshotHeader) -> LogSummary:
         return snapshot.summary.under(self.identity.founders or self._listed)
 
-    def begin_snapshot(self, summary: LogSummary, stateless: bool) -> SnapshotWriter:
-        header = SnapshotHeader(cluster=self.identity.cluster, summary=summary, stateless=stateless)
+    def begin_snapshot(
+        self, summary: LogSummary, stateless: bool, flushed: int | None = None
+    ) -> SnapshotWriter:
+        header = SnapshotHeader(
+            cluster=self.identity.cluster, summary=summary, stateless=stateless, flushed=flushed
+        )
         return SnapshotWriter(self._directory, self._bulk, header, self._random.getrandbits(48))
 
     def keep_snapshot(self, writer: SnapshotWriter) -> None:
@@ -189,11 +214,12 @@ class Store:
         One from beyond the log's end replaces the log, in the same write of the state file.
         """
         summary, replaced = self.summary_in(writer.header), self._state.snapshot
-        if summary.zxid <= self.snapshot_zxid:
+        if summary.zxid < self.snapshot_zxid:
             writer.discard()
             return
         self._state = msgspec.structs.replace(self._state, snapshot=writer.name)
         self.snapshot_zxid, self._snapshot_size = summary.zxid, writer.size
+        self.is_hollow = writer.header.flushed is not None
         if summary.zxid > self.tail.zxid:
             dropped, self._segments = self._segments, []
             self._journal.durable = self.applied.zxid  # the rest of the old log may not be ours
@@ -203,6 +229,25 @@ class Store:
             dropped = self._compact()
             self._write_state()
         self._recycle([each.name for each in dropped], [replaced] if replaced else [])
+
+    def keep_export(self, writer: SnapshotWriter | None) -> None:
+        """Hold a finished snapshot beside a hollow one, in place of the last. A start drops it."""
+        if self._export:
+            self._export.discard()
+        self._export = writer
+        self._export_size = writer.size if writer else self._export_size
+
+    def set_aside(self, writer: SnapshotWriter) -> None:
+        """Keep a finished snapshot for the operator. Of several, the first and the last stay."""
+        directory = self._directory
+
+        def keep() -> None:
+            for name in [name for name in directory.names() if name.startswith(DRIFTED)][1:]:
+                directory.remove(name)
+            directory.rename(writer.name, writer.name.replace("snapshot-", DRIFTED))
+            directory.sync()
+
+        self._bulk.run(keep)
 
     def note_end(self) -> None:
         """Record where the log ends, so that damage to its last write cannot pass for a tear."""
@@ -244,10 +289,10 @@ class Store:
         """Keep a segment's worth before the snapshot for peers just behind, more for readers."""
         wanted = min((each() for each in self.keepers.values()), default=self.snapshot_zxid)
         count = sum(each.last <= self.snapshot_zxid for each in self._segments[:-1])
-        kept = 0
+        kept, interval = 0, max(self.snapshot_interval, self._export_size)
         while count:
             newest = self._segments[count - 1]
-            budget = _KEEP_FACTOR * self.snapshot_interval if newest.last > wanted else 0
+            budget = _KEEP_FACTOR * interval if newest.last > wanted else 0
             if kept >= max(budget, self.segment_bytes):
                 break
             kept += newest.end

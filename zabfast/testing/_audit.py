@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.testing import assert_equal
 
-from zabfast._driver.applier import activate, applies_batches
+from zabfast._driver.machines import Versioned, applies_batches
 from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
@@ -43,7 +43,7 @@ class Audit:
 
     def replay(self, history: Sequence[Frame], first_version: int) -> None:
         for machine in (self._first, self._second, self._restored):
-            machine.active_version = first_version
+            Versioned(machine).begin_at(first_version)
         frames = [frame for frame in history if frame.kind in (DATA, MEMBERSHIP)]
         stride = len(frames) // _RESTORES + 1
         for index, frame in enumerate(frames, 1):
@@ -69,7 +69,7 @@ class Audit:
         saved = _snapshot_bytes(self._restored)
         self._restored = self._make()
         self._restored.time = frame.time / 1e6
-        self._restored.active_version = self._first.active_version
+        Versioned(self._restored).begin_at(Versioned(self._first).active, restoring=True)
         self._restored.restore(io.BytesIO(saved))
 
     def _compare_states(self, frame: Frame) -> None:
@@ -93,7 +93,8 @@ class Audit:
 
 def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:
     if frame.kind == MEMBERSHIP:
-        activate(machine, decode_entry(frame, Membership).version, frame.time)
+        machine.time, versions = frame.time / 1e6, Versioned(machine)
+        versions.advance_to(decode_entry(frame, Membership).version)
         return ()
     batch = Batch(frame, False)
     machine.time = batch.time

@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from zabfast._driver.child import Outcome, run_here
 from zabfast._native.disk.worker import Worker
 from zabfast.testing._disk import Disk, SimulatedDirectory
 from zabfast.testing._network import Network, SimulatedSockets
@@ -20,6 +21,8 @@ def address_of(id: int) -> str:
 
 
 class Process:
+    keeps_machines = False  # a machine's own files are not on the simulated disk
+
     def __init__(
         self, id: int, network: Network, disk: Disk, trace: Callable[[str, Any], None]
     ) -> None:
@@ -96,6 +99,14 @@ class Process:
         worker.on_submit = schedule
         self.workers.append(worker)
         return worker
+
+    def run_apart(
+        self, job: Callable[[], bytes], then: Callable[[Outcome, float], None]
+    ) -> Callable[[], None]:
+        # Not the timer's own `cancel`, which a pause could put the callback beyond.
+        waiting = [partial(then, *run_here(job, self.time))]
+        self._after(self.random.random() ** 3, lambda: waiting.pop()() if waiting else None)
+        return waiting.clear
 
     async def stop_workers(self, then: Callable[[], None]) -> None:
         for worker in self.workers:

@@ -3,6 +3,7 @@
 from itertools import count
 
 from support.checked import Digest
+from support.nemesis import drift
 from support.zkwire import OPEN_ACL, OPS, pack, request
 
 import zabfast
@@ -45,4 +46,5 @@ class ServerEntries:
 
 
 def choose(random):
-    return random.choices((Digest, LongDigest, BatchDigest, Machine, None), (5, 2, 1, 1, 1))[0]
+    kinds = Digest, LongDigest, BatchDigest, Machine, None, *drift.KINDS
+    return random.choices(kinds, (3, 2, 1, 1, 1, 1, 1, 1))[0]

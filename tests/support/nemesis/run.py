@@ -7,7 +7,7 @@ from random import Random
 from unittest.mock import patch
 
 from support.checked import CheckedCluster
-from support.nemesis import machines
+from support.nemesis import drift, machines
 from support.nemesis.clients import Clients
 from support.nemesis.faults import Faults
 from support.nemesis.hosts import Hosts
@@ -41,6 +41,7 @@ RARE_PATHS = (
     *("wrong dial", "outdated config", "growth by config", "id returns", "init"),
     *("wrong clock", "no descriptor", "deleted directory", "trim of a full volume"),
     *("restore", "recover", "BatchDigest", "Machine"),
+    *("drift", "repair", "Compared", "Durable", "Typed"),
 )
 VERY_RARE_PATHS = ("outranked in discovery", "failed founding")  # a few in a thousand seeds
 
@@ -66,6 +67,7 @@ class History:
             voters=random.choice((1, 2, 3, 3, 3, 3, 3, 4, 5, 5)),
             observers=random.choice((0, 0, 0, 1, 2)),
             seed=seed,
+            state=drift.without_noise if self.kind in drift.KINDS else None,
             snapshot_bytes=random.choice((1024, 2048, 8192, 1 << 20)),
             backlog_bytes=random.choice((4096, 1 << 20)),
         )
@@ -78,6 +80,10 @@ class History:
         self.hosts = Hosts(world, self.clients, losses)
         weights = faults.weights | losses.weights | self.hosts.weights
         weights |= self.operators.weights
+        self.drift = None
+        if self.kind in drift.KINDS:
+            self.drift = drift.Drift(world, self.clients, self.kind)
+            weights |= self.drift.weights
         # Each seed leaves out some kinds of fault, so that the rest go deeper.
         self.weights = {
             fault: n for fault, n in weights.items() if random.random() < 0.4
@@ -87,7 +93,10 @@ class History:
 
     def make_machine(self):
         machine = self.kind()
-        machine.machine_version += self.world.version * (self.kind is not machines.Machine)
+        if self.kind not in (machines.Machine, drift.Typed):
+            machine.machine_version += self.world.version
+        if self.kind is drift.Durable and (disk := self.cluster.take_starting_disk()):
+            machine.attach(vars(disk).setdefault("commits", []), self.random)
         return machine
 
     async def play(self):
@@ -106,6 +115,8 @@ class History:
                 await self.step()
             await self.calm()
         await self.clients.stop_subscribers()
+        if self.drift:
+            await self.drift.require_agreement()
         world.version += 1  # the audit replays every version
 
     async def step(self):

@@ -17,6 +17,8 @@ class Calls:
 
 @final
 class ApplyLoop:
+    @property
+    def failed_at(self) -> int: ...
     def __new__(
         cls,
         apply: Callable[[int, bytes], object],

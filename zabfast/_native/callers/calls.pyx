@@ -4,12 +4,12 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
-from zabfast._native.cpython_internals cimport SINGLE
+from zabfast._native.cpython_internals cimport SINGLE, FreshPending
 from zabfast._native.platform cimport coarse_microseconds
 from zabfast._native.wire.frame cimport Frame
 from zabfast._native.wire.zxid cimport zxid_t
 
-from zabfast.errors import ApplyError
+from zabfast.errors import ApplyError, NotCommitted, Refused
 
 
 cdef enum:
@@ -93,7 +93,7 @@ cdef class Calls:
             raise
 
     cdef Pending enrol(self, Py_ssize_t count, double timeout):
-        cdef Pending call = Pending.__new__(Pending)
+        cdef Pending call = FreshPending.__new__(FreshPending)
         call._loop, call.count = self.loop, count
         call.deadline = timeout  # until `start_clocks` adds the time
         self.waiting.append(call)
@@ -120,6 +120,7 @@ cdef class ApplyLoop:
 
     cdef object apply, is_fatal, pulse
     cdef uint64_t pulsed
+    cdef readonly zxid_t failed_at  # the entry whose error was fatal
 
     def __cinit__(self, apply, is_fatal, pulse):
         self.apply, self.is_fatal, self.pulse = apply, is_fatal, pulse
@@ -171,7 +172,10 @@ cdef class ApplyLoop:
         return first_failure
 
     cdef as_apply_error(self, error, zxid_t zxid):
+        if type(error) is Refused:
+            return NotCommitted(*error.args)
         if self.is_fatal(error):
+            self.failed_at = zxid
             raise error
         failure = ApplyError(f"entry {zxid:#x} committed, and applying it raised {error!r}")
         failure.__cause__ = error

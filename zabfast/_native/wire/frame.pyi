@@ -4,6 +4,8 @@ DATA: int
 MEMBERSHIP: int
 TRIM: int
 SESSION: int
+CHECKPOINT: int
+VERDICT: int
 MAX_ENTRY_BYTES: int
 
 @final

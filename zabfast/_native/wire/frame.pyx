@@ -18,7 +18,7 @@ import xxhash
 
 from zabfast.errors import ProtocolError
 
-DATA, MEMBERSHIP, TRIM, SESSION = 1, 2, 3, 4
+DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT = 1, 2, 3, 4, 5, 6
 MAX_ENTRY_BYTES = MAX_PAYLOAD
 
 cdef object xxh3 = xxhash.xxh3_64_intdigest
@@ -167,7 +167,7 @@ cdef size_t check_header(const char* packet) except 0:
     if header.envelope.checksum != checksum_envelope(packet, sizeof(Header)):
         raise ProtocolError("a frame's header fails its checksum")
     if not (
-        DATA <= header.envelope.kind <= SESSION
+        DATA <= header.envelope.kind <= VERDICT
         and 1 <= header.count <= MAX_COUNT
         and header.payload <= MAX_PAYLOAD
         and (header.stride == RAGGED or <uint64_t>header.stride * header.count == header.payload)
