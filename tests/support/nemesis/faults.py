@@ -3,8 +3,11 @@
 import asyncio
 import errno
 from functools import partial
+from unittest.mock import patch
 
+from zabfast._protocol.election import Election
 from zabfast._protocol.follower import Follower
+from zabfast._protocol.messages import Notification
 
 
 class Faults:
@@ -32,6 +35,7 @@ class Faults:
             self.fill_disk: 1,
             self.stall_disk: 2,
             self.strand_leader: 1,
+            self.elect_blindly: 1,
         }
 
     # Processes
@@ -79,6 +83,24 @@ class Faults:
                 await world.start(id)
                 if random.random() < 0.4:
                     cluster.disk(id).set_trap(random.randrange(12, 32), partial(self.cut_power, id))
+
+    async def elect_blindly(self, id):
+        """Votes are only a guess. For a while they ignore rank, and discovery alone must hold."""
+        cluster, world, decide = self.cluster, self.world, Election._decide
+
+        def decide_blindly(election):
+            with patch.object(Notification, "rank", (0, 0)):
+                decide(election)
+
+        last = cluster.voters[-1]  # which wins every tie
+        self.kill(last)
+        await self.clients.load(id)
+        await asyncio.sleep(5 * world.moment())
+        with patch.object(Election, "_decide", decide_blindly):
+            for leader in world.leading():
+                self.kill(leader)
+            await world.start(last)
+            await asyncio.sleep(15 * world.moment())
 
     def close(self, id):
         if id in self.cluster.running:

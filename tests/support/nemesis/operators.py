@@ -41,8 +41,15 @@ class Operators:
         for id in chosen:
             await self.world.start(id)
             seed.vouch_for(cluster.directory(id))
+        if self.random.random() < 0.7:
+            cluster.on("founding", self._cut_off_first_founder)
         cluster.heal()
         cluster.reached["init"] += 1
+
+    def _cut_off_first_founder(self, id, _):
+        if self.cluster.reached["founding"] == 1:
+            self.cluster.partition([id])
+            self.cluster.network.reset(id)
 
     def reconfigure(self, id):
         if self.world.running and self.changes < 2:

@@ -33,6 +33,7 @@ RARE_PATHS = (
         "membership change",
         "activation",
         "stalled leader",
+        "outranked in discovery",
     ),
     *("crash inside sync", "crash inside membership change", "halt on disk error", "damage"),
     *("recycled segment", "read from disk", "full window", "long snapshot"),
@@ -43,7 +44,7 @@ RARE_PATHS = (
     *("restore", "recover", "BatchDigest", "Machine"),
     *("drift", "repair", "Compared", "Durable", "Typed"),
 )
-VERY_RARE_PATHS = ("outranked in discovery", "failed founding")  # a few in a thousand seeds
+VERY_RARE_PATHS = ("failed founding",)  # a few in a thousand seeds
 
 
 def simulate(seed):
