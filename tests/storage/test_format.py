@@ -115,6 +115,7 @@ async def test_a_bare_majority_serves_with_the_one_that_was_behind(files, expect
         assert await cluster[3].entries() == [*expected["entries"], "after"]
 
 
+@pytest.mark.parametrize("files", ARCHIVES[:1], ids=["format-1"], indirect=True)
 @pytest.mark.parametrize("name", ["wiped", "damaged"])
 async def test_a_voter_that_had_lost_its_vote_does_not_get_it_by_an_upgrade(files, name):
     async with cluster_in(files / name, 3) as cluster:
