@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import zabfast
-from rig import arrays, coordination, engine, jobs, migration
+from rig import arrays, coordination, engine, jobs, migration, state
 from rig.engine import BATCHES, FOLLOWER, rate
 from rig.figures import Figures
 from rig.machines import Setup, Typed
@@ -50,6 +50,8 @@ IDLE_SERVER = trial("server, idle", coordination.idle)
 MILLION = trial("server, 1M znodes", coordination.large_tree, znodes=1_000_000)
 IMPORT_SNAPSHOT = trial("import, snapshot", migration.import_tree, znodes=1_000_000, logged=False)
 IMPORT_LOG = trial("import, log", migration.import_tree, znodes=1_000_000, logged=True)
+RECORDS = trial("1M dataclasses", state.longest_write, records=1_000_000)
+SQLITE = trial("2 GB SQLite", state.sqlite_restart, megabytes=2000)
 SERVER_FAILOVER, ZOOKEEPER_FAILOVER = both("failover", coordination.failover)
 
 # libraft stalls at some windows, and a ratio won from a stall would mean nothing.
@@ -64,6 +66,8 @@ ROWS = [
     Row("follower", "The same, on a follower", FORWARDED, [TASKS], 0.7),
     Row("lone", "One write at a time", LONE, peer("ceiling", 1), 1.4, "p50_ms"),
     Row("call", "node.call, 1,000 tasks", CALL, PYSYNCOBJ, 10),
+    Row("records", "1M dataclasses, longest write", RECORDS, (), 50, "pause_ms"),
+    Row("sqlite", "2 GB SQLite machine, restart", SQLITE, (), 1, "restart_s"),
     Row("submit", "BlockingNode.submit, 1,000 in flight", SUBMIT, PYSYNCOBJ, 4),
     Row("sync", "sync(), 1,000 tasks", SYNC, [TASKS], 1),
     Row("subscribe", "subscribe from disk", SUBSCRIBE, [BULK], 1),

@@ -1,7 +1,8 @@
 """Three processes write at full load. Memory, disk use and descriptors must stay level.
 
 The first fifth of the run is a warm-up. The peaks of its last two fifths may then exceed those of
-the two before by only a small margin. There must be no election, and no write may fail or be lost.
+the two before by only a small margin. There must be no election and no report of drift, and no
+write may fail or be lost.
 
     python tests/long/soak.py
 """
@@ -13,6 +14,7 @@ import tempfile
 import time
 
 import uvloop
+from support.machines import ComparedStreams
 from support.processes import Cluster
 
 MIB = 1 << 20
@@ -43,7 +45,7 @@ async def peaks(cluster, seconds):
 
 async def soak(root, seconds):
     """Print the figures, and return whether all is well."""
-    async with Cluster(root) as cluster:
+    async with Cluster(root, machine=ComparedStreams) as cluster:
         await cluster.start()
         await cluster.leader()
         before = await cluster.elections()
@@ -52,15 +54,16 @@ async def soak(root, seconds):
         early, late = await peaks(cluster, seconds * 2 / 5), await peaks(cluster, seconds * 2 / 5)
         entries = sum(tally["acknowledged"] for tally in (await cluster.verify()).values())
         elections = await cluster.elections() - before
+        drifts = sum([(await member.stats()).drifts for member in cluster.running.values()])
         epoch = (await cluster[1].status()).epoch
 
     print(f"{entries:,} entries of 104 bytes in {seconds:.0f} s: {entries / seconds:,.0f} a second")
-    print(f"{elections} elections; epoch {epoch}")
+    print(f"{elections} elections; epoch {epoch}; {drifts} reports of drift")
     grown = [key for key in early if late[key] > early[key] + MARGINS[key[0]]]
     for key in sorted(early):
         verdict = "GREW" if key in grown else "level"
         print(f"{key[0]:12} node {key[1]}: peak {early[key]:4}, then {late[key]:4}  {verdict}")
-    return not grown and not elections
+    return not (grown or elections or drifts)
 
 
 def main():

@@ -54,6 +54,11 @@ class Streams(zabfast.StateMachine):
             yield bytes(1 << 20)
 
 
+class ComparedStreams(Streams):
+    def state_digest(self):
+        return repr(self.state()).encode()
+
+
 class Sequence(zabfast.StateMachine):
     """A list of numbers. An entry appends the one in its first 8 bytes, and gives the length."""
 

@@ -224,7 +224,7 @@ class Snapshotter:
         else:
             self._store.keep_snapshot(job.writer)
         if job.purpose is not Purpose.SET_ASIDE:
-            self.taken += job.writer.header.flushed is None
+            self.taken += 1
             self.problem = None
         self._answer(job)
         self._trim()

@@ -6,6 +6,7 @@ repair loses or applies twice.
 
 import asyncio
 import zlib
+from contextlib import suppress
 from unittest.mock import patch
 
 from support.checked import Digest
@@ -126,15 +127,28 @@ class Drift:
             self.cluster.reached["drift"] += 1
 
     async def drift_and_wait(self, id):
-        """Under load and with no other fault, only a repair can bring the replicas together."""
+        """Once the drift is found, writes race with the repair, and the victim may fall behind."""
+        cluster, world = self.cluster, self.world
+        found, repaired = cluster.reached["drift found"], cluster.reached["repair"]
         self.drift(id)
-        before, end = self.cluster.reached["repair"], self.cluster.now + 5
-        while self.cluster.reached["repair"] == before and self.cluster.now < end:
+        await self.clients.load(id)
+        with suppress(TimeoutError):
+            await cluster.until(lambda: cluster.reached["drift found"] > found, 3)
+        if self.random.random() < 0.5:
+            for leader in set(world.leading()) - {id}:
+                cluster.block(leader, id)
+        end = cluster.now + 0.6
+        while cluster.reached["repair"] == repaired and cluster.now < end:
             await self.clients.load(id)
-            await asyncio.sleep(self.random.choice((0.01, 0.2)))
+            await asyncio.sleep(0.005 + 2 * world.moment())
+        cluster.heal()
 
     async def require_agreement(self):
-        cluster, end = self.cluster, self.cluster.now + _PATIENCE_SECONDS
+        cluster = self.cluster
+        if self.random.random() < 0.3:  # with no write to follow it
+            await asyncio.sleep(6)
+            self.drift(self.random.choice(cluster.members))
+        end = cluster.now + _PATIENCE_SECONDS
         while len({cluster[id].machine.noise[0] for id in cluster.members}) > 1:
             if cluster.now > end:
                 problems = {id: cluster[id].status().problem for id in cluster.members}
@@ -146,4 +160,5 @@ class Drift:
         self.cluster.require(self.has_drifted, f"node {host} is repaired, though none drifted")
 
     def _on_suspicion(self, _, reason):
+        self.cluster.reached["drift found"] += 1
         self.cluster.require(self.has_drifted, f"false drift: {reason}")
