@@ -4,6 +4,7 @@ import asyncio
 from unittest.mock import patch
 
 import pytest
+from support.checked import Digest
 from support.schedules import attempt, crash, cut, grow, scenario, start, stays_leaderless
 
 import zabfast
@@ -175,6 +176,17 @@ async def test_a_lost_majority_waits_for_an_operator_and_no_old_node_rejoins(c):
     assert await attempt(c[4].sync(3)) is None
     assert "another cluster" in c[4].status().problem
     c.wipe(4)
+
+
+def test_a_seed_replays_its_history_at_the_version_that_it_began_with():
+    @scenario(voters=2, seeds=1)
+    async def play(c):
+        await recover(c, 1)
+        await c.settle()
+        assert c[1].machine.crc == c[2].machine.crc
+
+    with patch.object(Digest, "machine_version", 2):
+        play()
 
 
 @scenario

@@ -74,7 +74,7 @@ class Hosted:
 
     def begin(self, founding: LogSummary) -> None:
         """Before any entry, a machine is at the version that its cluster was founded with."""
-        if founding.membership.is_founded:
+        if founding.membership.is_founded or founding.membership.inherited:  # or it is a seed's
             self._follow_format(founding)
             self.versions.begin_at(founding.membership.version)
 

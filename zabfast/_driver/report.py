@@ -270,7 +270,7 @@ class Report:
 
     def _why_not_serving(self) -> str:
         me, heard = self._id, self._heard
-        if len({each.cluster for each in heard.values()} - {0}) > 1:
+        if self._context.hears_two_clusters:
             return f"nodes {sorted(heard)} are of different clusters: stop the wrong ones"
         for id, news in heard.items():
             if news.established and me not in news.membership.members:

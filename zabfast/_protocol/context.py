@@ -50,6 +50,11 @@ class Context:
         self._in_step = False
         self._announced: Notification | None = None
 
+    @property
+    def hears_two_clusters(self) -> bool:
+        """A blank node then cannot tell which is its own. A node with a fault speaks for none."""
+        return len({each.cluster for each in self.heard.values() if not each.fault} - {0}) > 1
+
     def claim(self, claim: Claim, *, in_step: bool = False) -> None:
         self._claim, self._in_step = claim, in_step or claim.established
         self.announce()

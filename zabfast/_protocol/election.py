@@ -63,8 +63,8 @@ class Election(RoleState):
             return
         context, me = self._context, self._context.notification()
         heard = context.heard
-        if len({each.cluster for each in heard.values()} - {0}) > 1:
-            heard = {}  # a blank node cannot tell which of two clusters is its own
+        if context.hears_two_clusters:
+            heard = {}
         if leaders := [id for id, each in heard.items() if self._may_follow(me, each)]:
             self.end(Follow(max(leaders, key=lambda id: _leader_rank(heard[id]))))
             return

@@ -169,6 +169,7 @@ class History:
         """With too few disks left it may stop. If it goes on, reads show that it lost nothing."""
         cluster, world = self.cluster, self.world
         for _ in range(20):
+            cluster.heal()  # of a cut that waited for the founding
             for id in cluster.members:
                 if (
                     "was removed" in (cluster[id].status().problem or "")
@@ -194,10 +195,16 @@ class History:
         return identity and identity.fault and not self.cluster.possible_memberships
 
     def is_foreign(self, id):
-        """It was blank, and joined the other cluster that it could reach."""
+        """It joined another cluster that it could reach, or was damaged in a failed founding."""
         cluster = self.cluster
         foreign = [cluster.identity(host) for host in cluster.hosts if host > 200]
         identity = cluster.identity(id)
+        if (
+            identity
+            and identity.fault
+            and "another cluster" in (cluster[id].status().problem or "")
+        ):
+            return True
         return identity and identity.cluster in {each.cluster for each in foreign if each}
 
     def shrink_limits(self):
