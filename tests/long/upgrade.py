@@ -7,6 +7,8 @@ The first run builds that release, which takes a minute or two.
 
 import asyncio
 import contextlib
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,7 +20,8 @@ from kazoo.client import KazooClient, KazooState
 from kazoo.exceptions import BadVersionError, ConnectionLoss
 from support.ensemble import Ensemble
 from support.machines import Streams
-from support.operations import command
+from support.namespaces import address_in, inside, switched
+from support.operations import Authority, command
 from support.processes import Cluster
 from support.release import previous_python
 from support.waiting import PATIENCE, until, wait_for
@@ -287,3 +290,31 @@ def test_an_ensemble_upgrades_and_its_client_keeps_its_session(tmp_path, old, le
         assert fired.wait(PATIENCE)
         assert client.client_id == session and KazooState.LOST not in states
         assert client.exists("/lock").ephemeralOwner == session[0]
+
+
+async def test_a_cluster_with_certificates_upgrades_one_node_at_a_time(tmp_path, old):
+    async with old_cluster(tmp_path, old, tls=Authority(tmp_path / "ca").issue()) as cluster:
+        for id in (1, 2, 3):
+            await upgrade(cluster, id)
+            await cluster.load(id)
+            await cluster.progress()
+        await activation(cluster)
+        await cluster.verify()
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2")
+async def test_a_cluster_with_a_secret_beyond_loopback_upgrades_too(tmp_path, old):
+    ids = (1, 2, 3)
+    with switched(ids):
+        async with Cluster(tmp_path, 0, 0, versioned, secret="shared") as cluster:
+            cluster.at = {id: address_in(id) for id in ids}
+            for id in ids:
+                await cluster.start(id, voters=ids, wrapper=inside(id), python=old)
+            await cluster.healthy()
+            for id in ids:
+                await cluster.close(id)
+                await cluster.start(id, wrapper=inside(id))
+                await cluster.load(id)
+                await cluster.progress()
+            await activation(cluster)
+            await cluster.verify()

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import socket
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -115,9 +116,11 @@ class Port:
             )
 
     def _remedy(self, error: OSError) -> str:
+        if isinstance(error, socket.gaierror):
+            return f"correct the name, or bind without it by {self._config.spell('listen')}"
         if error.errno == errno.EADDRINUSE:
             return "stop whatever is using the port, or choose another"
-        return f"if others reach this machine through NAT, set {self._config.spell('listen')}"
+        return f"if others reach it through NAT, bind locally with {self._config.spell('listen')}"
 
     def _on_no_room(self, who: str, error: BaseException) -> None:
         self._log.write(

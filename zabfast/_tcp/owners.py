@@ -20,12 +20,11 @@ def is_own_user(near: Endpoint, far: Endpoint) -> bool:
     """Root counts too, as it can read the node's files anyway."""
     if sys.platform != "linux":
         return True
-    found = ask_kernel(near, far) or read_table(near, far)
-    if found is None:
-        return False
+    state, user, inode = ask_kernel(near, far) or read_table(near, far) or (0, 0, 0)
     # A socket that its process has closed, or has yet to accept, has no inode and shows as root's.
-    state, user, inode = found
-    return state == _ESTABLISHED and inode != 0 and user in (0, os.geteuid())
+    if state != _ESTABLISHED or not inode:
+        raise ConnectionError("it has hung up, or its user cannot be told")
+    return user in (0, os.geteuid())
 
 
 def ask_kernel(near: Endpoint, far: Endpoint) -> tuple[int, ...] | None:

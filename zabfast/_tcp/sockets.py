@@ -69,7 +69,9 @@ class RealSockets:
 
     def is_own_user(self, transport: asyncio.Transport) -> bool:
         near, far = map(transport.get_extra_info, ("sockname", "peername"))
-        return bool(near and far) and owners.is_own_user(near, far)
+        if not (near and far):
+            raise ConnectionError("connection closed")
+        return owners.is_own_user(near, far)
 
 
 def _addresses_of(name: str) -> list[str] | OSError:
