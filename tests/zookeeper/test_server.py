@@ -26,6 +26,7 @@ from support.waiting import wait_for
 from support.zkwire import OPEN_ACL, Connection, pack, request
 
 from zabfast import Config, ConfigError, Stopped
+from zabfast._driver.host import RealHost
 from zabfast.zookeeper import Server, ServerConfig, load
 
 ANY_PORT = ("127.0.0.1", 0)
@@ -106,6 +107,16 @@ def test_the_leader_reaps(serve):
         client.call("createContainer", "/box", b"", OPEN_ACL, 4)
         assert client.call("createTTL", "/box/brief", b"", OPEN_ACL, 5, 1).error == 0
         wait_for(lambda: client.call("exists", "/box", False).error, "both to go")
+
+
+def test_a_ttl_ends_after_one_run_under_a_clock_that_was_a_year_ahead(serve, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(RealHost, "wall", lambda _: time.time() + 365 * 86_400)
+        with serve() as server, connect(server) as client:
+            client.call("create", "/early", b"", OPEN_ACL, 0)
+    with serve(container_check_ms=20, extended_types=True) as server, connect(server) as client:
+        assert client.call("createTTL", "/brief", b"", OPEN_ACL, 5, 100).error == 0
+        wait_for(lambda: client.call("exists", "/brief", False).error, "it to go")
 
 
 def test_a_client_that_never_reads_is_held_back_and_then_served_in_full(serve):
