@@ -43,6 +43,15 @@ async def test_the_last_failure_that_can_be_borne_is_a_problem_but_leaves_the_no
 
 
 @scenario
+async def test_one_problem_hides_no_other(c):
+    crash(c, 3)
+    c.disk(2).clock_error = 100
+    await asyncio.sleep(1)
+    first, second = c[2].status().problem.split("; ")
+    assert first.startswith("the next failure") and second.startswith("this host's clock")
+
+
+@scenario
 async def test_followers_that_cannot_reach_each_other_could_not_replace_their_leader(c):
     cut(c, 2, 3)
     await asyncio.sleep(3)

@@ -26,7 +26,7 @@ from zabfast._driver.report import Report, distribution
 from zabfast._driver.session import OwnSession
 from zabfast._driver.snapshotter import Snapshotter
 from zabfast._driver.waiting import Signal
-from zabfast._identity import Identity
+from zabfast._identity import Disk, Identity
 from zabfast._membership import Membership, check_id
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.disk.worker import Worker
@@ -194,7 +194,7 @@ class Replica:
         machine = self._machine
         # After drift, the log may be all that can bring the right state back.
         is_sound = not (self._drift and self._drift.checkpoints.problem)
-        if machine and machine.snapshots_at_close and is_sound:
+        if machine and machine.snapshots_at_close and is_sound and self._store.disk is Disk.SOUND:
             if machine.changed_at > self._store.snapshot_zxid:
                 self._events.handle(self._snapshotter.request_compaction)
             with suppress(Stopped):

@@ -198,21 +198,18 @@ class Report:
     # This node
 
     def _problem(self) -> str | None:
-        """The gravest."""
+        """What stops writes. If nothing does, each lesser problem, the gravest first."""
         if obstacle := self._why_no_writes():
             return obstacle
         own = self._why_no_vote(self._id, self._context.notification(), "this node's")
-        return (
-            own
-            or self._own_disk()
-            or self._machine_problem()
-            or self._why_not_ready()
-            or self._fragility()
-            or self._unfinished_upgrade()
-            or self._config_mismatch()
-            or self._host_problem()
-            or self._wrong_clock(self._id)
+        problems = (
+            own or self._own_disk() or self._why_not_ready() or self._fragility(),
+            self._machine_problem(),
+            self._unfinished_upgrade() or self._config_mismatch(),
+            self._host_problem(),
+            self._wrong_clock(self._id),
         )
+        return "; ".join(filter(None, problems)) or None
 
     def _why_no_writes(self) -> str | None:
         if self._context.log.disk in (Disk.STALLED, Disk.STARVED):
