@@ -5,7 +5,10 @@ from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._protocol.messages import Role
 from zabfast._replicated.converters import register_type
 from zabfast._replicated.schema import Local
-from zabfast.blocking import BlockingNode
+from zabfast.blocking import BlockingCaller, BlockingNode
+from zabfast.blocking_client import BlockingClient
+from zabfast.caller import Caller
+from zabfast.client import Client
 from zabfast.config import Config, Tls
 from zabfast.errors import (
     ApplyError,
@@ -30,8 +33,12 @@ __all__ = [
     "MAX_ENTRY_BYTES",
     "ApplyError",
     "Batch",
+    "BlockingCaller",
+    "BlockingClient",
     "BlockingNode",
     "Call",
+    "Caller",
+    "Client",
     "Compacted",
     "Config",
     "ConfigError",

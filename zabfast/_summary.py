@@ -6,9 +6,20 @@ from typing import Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from zabfast._client_sessions import ClientSessions, Roll
 from zabfast._membership import MAX_ID, Id, Membership, Natural
 from zabfast._native.wire.draft import Draft
-from zabfast._native.wire.frame import CHECKPOINT, DATA, MEMBERSHIP, SESSION, TRIM, VERDICT, Frame
+from zabfast._native.wire.frame import (
+    CHECKPOINT,
+    CLIENT_ORIGIN,
+    DATA,
+    MEMBERSHIP,
+    ROLL,
+    SESSION,
+    TRIM,
+    VERDICT,
+    Frame,
+)
 from zabfast.errors import ProtocolError
 
 LEADER_ORIGIN = MAX_ID + 1  # of frames that a leader makes itself, which are never resent
@@ -67,6 +78,7 @@ class LogSummary(msgspec.Struct):
     checkpoint: Natural = 0
     judged: Natural = 0
     """The latest checkpoint, and the latest that has a verdict."""
+    clients: ClientSessions = msgspec.field(default_factory=ClientSessions)
 
     def record(self, frame: Frame) -> None:
         """Add the frame, or raise `ProtocolError` and change nothing."""
@@ -74,6 +86,8 @@ class LogSummary(msgspec.Struct):
         if kind in (DATA, TRIM):
             if frame.session in self.sequences:
                 self.sequences[frame.session] = frame.sequence
+            elif frame.origin == CLIENT_ORIGIN:
+                self.clients.record_parts(frame)
             else:
                 self.format_1_runs[frame.origin] = frame.session, frame.sequence
             if kind == TRIM:
@@ -84,6 +98,8 @@ class LogSummary(msgspec.Struct):
             self.sessions[frame.last], self.sequences[frame.last] = opening, 0
         elif kind == MEMBERSHIP:
             self._record_membership(frame)
+        elif kind == ROLL:
+            self.clients.record_roll(frame.last, decode_entry(frame, Roll))
         elif kind == CHECKPOINT:
             self.checkpoint = frame.last
         elif kind == VERDICT:
@@ -120,6 +136,7 @@ class LogSummary(msgspec.Struct):
             sessions=self.sessions.copy(),
             sequences=self.sequences.copy(),
             format_1_runs=self.format_1_runs.copy(),
+            clients=self.clients.copy(),
         )
 
     def _record_membership(self, frame: Frame) -> None:

@@ -16,6 +16,10 @@ def _gevent() -> Any:
     return sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
 
 
+def has_gevent() -> bool:
+    return _gevent() is not None
+
+
 class _ThreadBesideGevent:
     def __init__(self, function: Callable[[], object]) -> None:
         self._alive = True

@@ -1,4 +1,4 @@
-"""A node for threaded programs."""
+"""A node for threaded programs, and the calls that it has in common with a client for them."""
 
 import asyncio
 import queue
@@ -14,9 +14,10 @@ from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._replicated.dispatch import encode_call
 from zabfast._threads.bridge import Bridge
+from zabfast.caller import Bytes, Caller, M, P, R
 from zabfast.config import Config
 from zabfast.errors import NotCommitted
-from zabfast.node import Bytes, M, Node, P, R
+from zabfast.node import Node
 from zabfast.status import Stats, Status
 
 if TYPE_CHECKING:
@@ -25,24 +26,18 @@ if TYPE_CHECKING:
 Entries: TypeAlias = "Iterable[Bytes] | NDArray[Any]"
 
 
-class BlockingNode(Generic[M]):
-    """`Node`'s calls, blocking and thread-safe, over one `Node` on a thread of its own.
+class BlockingCaller(Generic[M]):
+    """Code that is written for one takes a `BlockingNode` or a `BlockingClient`.
 
     Writes from all threads share frames, and each thread's writes apply in its call order. When
     the backlog is full, writers wait. Ctrl-C interrupts any wait; a write may then still commit.
     """
 
-    @overload
-    def __init__(self: "BlockingNode[None]", config: Config) -> None: ...
-    @overload
-    def __init__(self, config: Config, machine: M) -> None: ...
-    def __init__(self, config: Config, machine: Any = None) -> None:
-        self.config = config
-        self._node: Node[M] = Node(config, machine)
-        self._bridge = Bridge(self._node)
+    _caller: Caller[M]
+    _bridge: Bridge
 
     def start(self) -> None:
-        """Recovers local state and binds the port. It does not wait for a quorum."""
+        """It does not wait for a quorum."""
         self._bridge.start()
 
     def close(self) -> None:
@@ -61,7 +56,7 @@ class BlockingNode(Generic[M]):
             data = as_bytes(data)  # a copy, so the caller may reuse its buffer at once
         if len(data) > MAX_ENTRY_BYTES:  # raised here, so that a pipeline has no hole
             raise _too_large(len(data))
-        return self._bridge.write(self._node.propose, data, len(data), timeout)
+        return self._bridge.write(self._caller.propose, data, len(data), timeout)
 
     def submit_many(self, entries: Entries, timeout: float | None = None) -> Future[range]:
         """As `submit`, for entries that commit together. The result is their zxids."""
@@ -72,7 +67,7 @@ class BlockingNode(Generic[M]):
             copy = copy.copy()
         if size > MAX_ENTRY_BYTES:
             raise _too_large(size)
-        return self._bridge.write(self._node.propose_many, copy, size, timeout)
+        return self._bridge.write(self._caller.propose_many, copy, size, timeout)
 
     @overload
     def submit_call(
@@ -89,7 +84,7 @@ class BlockingNode(Generic[M]):
     ) -> Future[R]: ...
     def submit_call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
         """As `submit`, for a command."""
-        return self.submit(*encode_call(self._node.machine, command, args, kwargs))
+        return self.submit(*encode_call(self._caller._encoder, command, args, kwargs))
 
     def propose(self, data: Bytes, timeout: float | None = None) -> Any:
         return self.submit(data, timeout).result()
@@ -111,7 +106,8 @@ class BlockingNode(Generic[M]):
         self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R: ...
     def call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        return self.submit_call(command, *args, **kwargs).result()
+        result: R = self.propose(*encode_call(self._caller._encoder, command, args, kwargs))
+        return result
 
     @overload
     def read(
@@ -131,11 +127,10 @@ class BlockingNode(Generic[M]):
         self, query: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R: ...
     def read(self, query: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        return self._bridge.run(lambda: self._node.read(query, *args, **kwargs))
+        return self._read(query, args, kwargs)
 
-    def inspect(self, look: Callable[[M], R]) -> R:
-        """Runs `look(machine)` between entries, which is the only safe way to see the machine."""
-        return self._on_loop(lambda: look(self._node.machine))
+    def _read(self, query: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        return self._bridge.run(lambda: self._caller.read(query, *args, **kwargs))
 
     def _on_loop(self, function: Callable[[], R]) -> R:
         async def work() -> R:
@@ -144,7 +139,38 @@ class BlockingNode(Generic[M]):
         return self._bridge.run(work)
 
     def sync(self, timeout: float | None = None) -> int:
-        return self._bridge.run(lambda: self._node.sync(timeout))
+        return self._bridge.run(lambda: self._caller.sync(timeout))
+
+    def status(self) -> Status:
+        return self._on_loop(lambda: self._caller.status())
+
+    def subscribe(self, after: int = 0, timeout: float | None = None) -> Iterator[Batch]:
+        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.
+
+        It ends with TimeoutError if nothing comes for `timeout` seconds. The default is no limit.
+        """
+        batches = self._on_loop(lambda: self._caller.subscribe(after))
+        return (
+            self._bridge.run(lambda: asyncio.wait_for(anext(batches), timeout)) for _ in count()
+        )
+
+
+class BlockingNode(BlockingCaller[M]):
+    """`Node`'s calls, blocking and thread-safe, over one `Node` on a thread of its own."""
+
+    @overload
+    def __init__(self: "BlockingNode[None]", config: Config) -> None: ...
+    @overload
+    def __init__(self, config: Config, machine: M) -> None: ...
+    def __init__(self, config: Config, machine: Any = None) -> None:
+        self.config = config
+        self._node: Node[M] = Node(config, machine)
+        self._caller = self._node
+        self._bridge = Bridge(self._node, "node", f"zabfast-node-{config.id}", config.call_timeout)
+
+    def inspect(self, look: Callable[[M], R]) -> R:
+        """Runs `look(machine)` between entries, which is the only safe way to see the machine."""
+        return self._on_loop(lambda: look(self._node.machine))
 
     @property
     def address(self) -> str:
@@ -152,9 +178,6 @@ class BlockingNode(Generic[M]):
 
     def now(self) -> float:
         return self._on_loop(self._node.now)
-
-    def status(self) -> Status:
-        return self._on_loop(self._node.status)
 
     def stats(self) -> Stats:
         return self._on_loop(self._node.stats)
@@ -180,16 +203,6 @@ class BlockingNode(Generic[M]):
 
     def wait_stopped(self) -> None:
         self._bridge.run(self._node.wait_stopped)
-
-    def subscribe(self, after: int = 0, timeout: float | None = None) -> Iterator[Batch]:
-        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.
-
-        It ends with TimeoutError if nothing comes for `timeout` seconds. The default is no limit.
-        """
-        batches = self._on_loop(lambda: self._node.subscribe(after))
-        return (
-            self._bridge.run(lambda: asyncio.wait_for(anext(batches), timeout)) for _ in count()
-        )
 
     def trim(self, zxid: int, timeout: float | None = None) -> None:
         self._bridge.run(lambda: self._node.trim(zxid, timeout))

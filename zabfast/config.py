@@ -3,9 +3,11 @@
 import math
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Self
 
 from zabfast._address import is_wildcard, split_address
+from zabfast._environment import SECRETS, read_settings, variable
 from zabfast._membership import FORMAT, MAX_MEMBERS, Membership, check_id
 from zabfast._native.broadcast.quorum import MAX_VOTERS
 from zabfast.errors import ConfigError
@@ -24,6 +26,8 @@ class Tls:
     _: KW_ONLY
     admins: Collection[str] = ()
     """A certificate that bears one of these names may run commands, as a member's may."""
+    client_ca: str | os.PathLike[str] | None = None
+    """A certificate from this authority makes a client and nothing more, whatever it names."""
 
     def __post_init__(self) -> None:
         names = self.admins
@@ -51,6 +55,8 @@ class Config:
     secret: str | bytes | None = field(default=None, repr=False)
     old_secret: str | bytes | None = field(default=None, repr=False)
     """Serves as well as `secret`, while the nodes change from one to the other."""
+    client_secret: str | bytes | None = field(default=None, repr=False)
+    """Admits clients, who cannot administer the cluster or pass for a member."""
     tls: Tls | None = None
     join: bool = False
     """This node is a newcomer, and must never help to found a cluster."""
@@ -73,12 +79,17 @@ class Config:
             split_address(self.listen)
         if not isinstance(self.data_dir, str | os.PathLike) or not os.fspath(self.data_dir):
             raise ConfigError(f"data_dir must name a directory, not {self.data_dir!r}")
-        for name in ("secret", "old_secret"):
+        for name in SECRETS:
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | bytes)):
                 raise ConfigError(f"{self.spell(name)} must be text or bytes, and not empty")
-        if self.old_secret and not self.secret:
-            raise ConfigError(f"{self.spell('old_secret')} needs {self.spell('secret')} beside it")
+            if value and not self.secret:
+                raise ConfigError(f"{self.spell(name)} needs {self.spell('secret')} beside it")
+        *own, clients = (_encoded(getattr(self, name)) for name in SECRETS)
+        if clients and clients in own:
+            raise ConfigError(
+                f"{self.spell('client_secret')} must differ from the members' secrets"
+            )
         if self.tls is not None and not isinstance(self.tls, Tls):
             raise ConfigError(f"tls must be a Tls(cert, key, ca), not {self.tls!r}")
         skipped = self.skip_entries
@@ -95,6 +106,20 @@ class Config:
                 raise ConfigError(
                     f"{self.spell(name)} must be from {least} to {most}, not {value!r}"
                 )
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] | None = None) -> Self:
+        """Each setting from `ZABFAST_` and its name. A secret may come from `..._FILE`."""
+        types = {it.name: it.type for it in fields(cls) if it.name not in ("tls", "spellings")}
+        settings, tls = read_settings(types, os.environ if environ is None else environ)
+        if missing := [name for name in ("id", "data_dir", "voters") if name not in settings]:
+            raise ConfigError(f"set {' and '.join(map(variable, missing))}")
+        if tls and not tls.keys() >= {"cert", "ca"}:
+            raise ConfigError(f"TLS needs both {variable('cert')} and {variable('ca')}")
+        spellings = {name: variable(name) for name in types} | {"tls": variable("cert")}
+        spellings |= {f"tls.{each.name}": variable(each.name) for each in fields(Tls)}
+        files = Tls(**{"key": tls["cert"], **tls}) if tls else None
+        return cls(**settings, tls=files, spellings=spellings)
 
     def spell(self, setting: str) -> str:
         """A setting's name for a message, as this node's user writes it."""
@@ -143,3 +168,7 @@ class Config:
             raise ConfigError(f"id {self.id} is not listed: add it to voters or observers")
         if self.join and self.id in self.voters:
             raise ConfigError("with join=True, list this node in observers; promote it later")
+
+
+def _encoded(secret: str | bytes | None) -> bytes | None:
+    return secret.encode() if isinstance(secret, str) else secret

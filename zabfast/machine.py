@@ -20,6 +20,9 @@ class StateMachine(ABC):
     time: float = 0.0
     """The leader's clock for the entries being applied, in seconds since 1970. It never falls."""
 
+    accepts_clients: bool = False
+    """A promise that no entry can make `apply_batch` raise. Without it, clients cannot write."""
+
     machine_version: int = 0
     """The newest version of its behaviour that this code can run. It must run older ones too."""
 

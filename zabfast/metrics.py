@@ -102,6 +102,10 @@ def _of_stats(stats: Stats) -> Iterator[Metric]:
         ("repairs", "Times that it took another replica's state.", stats.repairs),
     ]:
         yield CounterMetricFamily(_PREFIX + name, meaning, value)
+    yield GaugeMetricFamily(_PREFIX + "clients", "Clients connected to this node.", stats.clients)
+    yield GaugeMetricFamily(
+        _PREFIX + "client_sessions", "Clients' sessions in the cluster.", stats.client_sessions
+    )
     yield _histogram("batch_entries", "Entries in each applied batch.", stats.batch_entries, 1)
     yield _histogram("fsync_seconds", "Each sync of the log.", stats.fsync_microseconds, 1e6)
     yield _histogram(

@@ -1,60 +1,33 @@
 """One replica of a cluster, on the caller's event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import (
-    TYPE_CHECKING,
     Any,
-    Concatenate,
-    Generic,
-    ParamSpec,
-    Self,
-    TypeVar,
-    cast,
     overload,
 )
 
-from zabfast._admin.server import serve
+from zabfast._admin import server
+from zabfast._clients import desk
 from zabfast._driver.host import Host, RealHost
 from zabfast._driver.lifecycle import Lifecycle
 from zabfast._driver.machines import check_machine
 from zabfast._driver.replica import Replica
 from zabfast._driver.subscription import Subscription
 from zabfast._native.wire.batch import Batch
+from zabfast._net.credentials import Purpose
+from zabfast._net.link import Link
 from zabfast._protocol.messages import Action
-from zabfast._replicated.dispatch import bind_query, caller, encode_call
+from zabfast._replicated.dispatch import bind_query
+from zabfast.caller import NOT_STARTED, Caller, M, R, check_zxid
 from zabfast.config import Config
 from zabfast.errors import Stopped
-from zabfast.machine import StateMachine
 from zabfast.replicated import Replicated, keeper_of
 from zabfast.status import Stats, Status
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
-M = TypeVar("M", bound=StateMachine | None)
-P = ParamSpec("P")
-R = TypeVar("R")
-Bytes = bytes | bytearray | memoryview
-
-if TYPE_CHECKING:
-
-    class Outcome(asyncio.Future[R], Coroutine[Any, Any, R]):
-        """A call's future, which `create_task` takes too."""
-
-
-class _NotStarted:
-    """Stands in for the replica, so that the hot calls need no check of their own."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise Stopped("the node has not started: use `async with node`, or `await node.start()`")
-
-
-class Node(Generic[M]):
-    """With no machine, a node is a replicated log that keeps every entry until `trim`.
-
-    A `timeout` is in seconds. None means `config.call_timeout`, and `math.inf` waits for ever.
-    """
+class Node(Caller[M]):
+    """With no machine, a node is a replicated log that keeps every entry until `trim`."""
 
     machine: M
 
@@ -70,7 +43,8 @@ class Node(Generic[M]):
         self.config, self.machine = config, machine
         self._host: Host = RealHost()
         self._lifecycle: Lifecycle | None = None
-        self._replica: Replica = _NotStarted()  # type: ignore[assignment]
+        self._replica: Replica = NOT_STARTED
+        self._encoder = machine
 
     # Starting and stopping
 
@@ -79,16 +53,13 @@ class Node(Generic[M]):
         if self._lifecycle:
             raise Stopped("a node starts only once: make a new one, with an empty machine")
         self._lifecycle = Lifecycle(self._host)
-        self._replica = await self._lifecycle.open(self.config, self.machine, serve)
-        self._shorten_hot_calls()
+        self._replica = await self._lifecycle.open(self.config, self.machine, self._serve)
+        self._begin(self._replica)
 
-    def _shorten_hot_calls(self) -> None:
-        """Spare each of these a Python frame. Overrides are left alone."""
-        propose, sync = self._replica.propose, self._replica.sync
-        call = caller(self.machine, propose)
-        for name, native in ("propose", propose), ("call", call), ("sync", sync):
-            if getattr(type(self), name) is getattr(Node, name):
-                vars(self)[name] = native
+    def _serve(self, replica: Replica, link: Link, purpose: Purpose) -> Awaitable[None]:
+        if purpose is Purpose.ADMIN:
+            return server.serve(replica, link)
+        return desk.serve(replica, self.machine, link)
 
     async def close(self) -> None:
         """Hand over if leading, then stop. Calls in flight get `OutcomeUnknown`."""
@@ -103,100 +74,25 @@ class Node(Generic[M]):
         if replica.halted:
             replica.check_running()
 
-    async def __aenter__(self) -> Self:
-        await self.start()
-        return self
+    # The rest of a `Caller`, and trimming
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
-
-    # Writing
-
-    def propose(self, data: Bytes, timeout: float | None = None) -> asyncio.Future[Any]:
-        """Replicate an entry. Gives `apply`'s result on this node, or the zxid with no machine.
-
-        The entry takes its place in the order now, whether or not the result is awaited.
-        """
-        return self._replica.propose(data, timeout)
-
-    def propose_many(
-        self, entries: "Iterable[Bytes] | NDArray[Any]", timeout: float | None = None
-    ) -> asyncio.Future[range]:
-        """Replicate all of the entries or none, an array's by row. Gives their zxids."""
-        return self._replica.propose_many(entries, timeout)
-
-    @overload
-    def call(
-        self,
-        command: Callable[Concatenate[M, ...], R],
-        /,
-        *args: Any,
-        timeout: float | None,
-        **kwargs: Any,
-    ) -> "Outcome[R]": ...
-    @overload
-    def call(
-        self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> "Outcome[R]": ...
-    def call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> "Outcome[R]":
-        """Run a `@command` of a `Replicated` machine on every replica. Gives its result here."""
-        data, timeout = encode_call(self.machine, command, args, kwargs)
-        return cast("Outcome[R]", self._replica.propose(data, timeout))
-
-    @property
-    def has_room(self) -> bool:
-        """Whether the backlog would take the next call, whatever its size."""
-        return self._replica.has_room()
-
-    async def writable(self) -> None:
-        """Wait until `has_room`."""
-        while not self.has_room:
-            await self._replica.next_progress()
-
-    # Reading
-
-    def sync(self, timeout: float | None = None) -> asyncio.Future[int]:
-        """Wait until this node has applied every write acknowledged anywhere before the call."""
-        return self._replica.sync(timeout)
-
-    @overload
-    async def read(
-        self, query: Callable[Concatenate[M, ...], R], /, *args: Any, stale: bool, **kwargs: Any
-    ) -> R: ...
-    @overload
-    async def read(
-        self,
-        query: Callable[Concatenate[M, ...], R],
-        /,
-        *args: Any,
-        timeout: float | None,
-        **kwargs: Any,
-    ) -> R: ...
-    @overload
-    async def read(
-        self, query: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
-    ) -> R: ...
-    async def read(self, query: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        """Run a `@query` of a `Replicated` machine here, after a `sync()` unless `stale`."""
-        stale = kwargs.pop("stale", False)
+    async def _read(
+        self, query: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any], stale: bool
+    ) -> R:
         run, timeout = bind_query(self.machine, query, args, kwargs)
         self._replica.check_running()
         if not stale or not self._replica.has_synced:
             await self.sync(timeout)
         return run(self._replica.now())
 
-    def subscribe(self, after: int = 0) -> AsyncIterator[Batch]:
-        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.
-
-        A position that this log has never held is a ValueError.
-        """
-        return Subscription(self._replica, _check_zxid(after))
+    def _subscribe(self, after: int) -> AsyncIterator[Batch]:
+        return Subscription(self._replica, after)
 
     async def trim(self, zxid: int, timeout: float | None = None) -> None:
         """Let every replica of a plain log forget the entries up to and including `zxid`."""
         if self.machine is not None:
             raise TypeError("a node with a machine compacts its log by itself")
-        if _check_zxid(zxid) > self._replica.applied and zxid > await self.sync(timeout):
+        if check_zxid(zxid) > self._replica.applied and zxid > await self.sync(timeout):
             raise ValueError(f"cannot trim to {zxid:#x}, which is beyond the end of the log")
         await self._replica.trim(zxid, timeout)
 
@@ -210,9 +106,6 @@ class Node(Generic[M]):
     def now(self) -> float:
         """Replicated time, in seconds since 1970: about what an entry proposed now would carry."""
         return self._replica.now()
-
-    def status(self) -> Status:
-        return self._replica.status()
 
     def stats(self) -> Stats:
         return self._replica.stats()
@@ -284,9 +177,3 @@ def _outline(status: Status) -> object:
     connected = [id for id, peer in status.peers.items() if peer.connected]
     members = status.voters, status.observers, status.vacant
     return status.role, status.leader, status.epoch, members, connected, status.ready
-
-
-def _check_zxid(zxid: int) -> int:
-    if not isinstance(zxid, int) or not 0 <= zxid < 2**63:
-        raise ValueError(f"{zxid!r} is not a zxid")
-    return zxid

@@ -74,3 +74,7 @@ class Stats(msgspec.Struct, frozen=True):
     drifts: int = 0
     """Times that this replica found its own state to be wrong."""
     repairs: int = 0
+    clients: int = 0
+    """Connected to this node now."""
+    client_sessions: int = 0
+    """Open in the cluster now."""

@@ -1,5 +1,7 @@
 """Real processes write and read through kills, partitions, lost disks, twins and new members.
 
+Calls are made on the members, and by clients outside them.
+
 Faults come in rounds of one to three that overlap. After each round all is healed, and every node
 must serve, and every voter vote, with no help. At the end, the whole history must be linearizable,
 with no write lost, repeated or reordered, and no patient call failed on a node that lived. The seed
@@ -23,18 +25,20 @@ from collections import Counter
 from pathlib import Path
 
 import uvloop
+from support.clients import Numbers
 from support.history import Operation, Outcome, violations
-from support.machines import Sequence
 from support.node_process import Died
 from support.processes import Cluster
-from support.waiting import until
+from support.waiting import PATIENCE, until
 
-from zabfast import NotCommitted, OutcomeUnknown, ResultLost, Stopped, ZabError
+from zabfast import Client, NotCommitted, OutcomeUnknown, ResultLost, Stopped, ZabError
 from zabfast._storage.files import UnlockedDirectory
 from zabfast._storage.state import read_state
 
 TIMEOUT = 0.3  # short, so that most faults outlast it
 MAX_WAITING = 400  # calls on one process
+CLIENTS = 3
+CLIENT_ID = 0  # to the proxies
 CLONE = "running on a copy of its directory"
 OUTCOMES = {
     ResultLost: Outcome.DONE,
@@ -48,8 +52,8 @@ OUTCOMES = {
 class Clients:
     """Calls go on arriving at a node that is stuck, so it wakes to reads that it must not rush."""
 
-    def __init__(self, nemesis, chance):
-        self._nemesis, self._chance = nemesis, chance
+    def __init__(self, nemesis, outsiders, chance):
+        self._nemesis, self._outsiders, self._chance = nemesis, outsiders, chance
         self._values = itertools.count(1)
         self._waiting = Counter()
         self.operations = []
@@ -57,7 +61,7 @@ class Clients:
 
     async def run(self):
         while True:
-            for member in self._nemesis.nodes():
+            for member in self._nemesis.nodes() + self._outsiders:
                 for _ in range(self._chance.randrange(4)):
                     if self._waiting[member] < MAX_WAITING:
                         self._call(member)
@@ -68,12 +72,16 @@ class Clients:
 
     def _call(self, member):
         chance = self._chance
-        operation = Operation(chance.random() < 0.6, member.process.pid, time.monotonic())
+        is_client = isinstance(member, Client)
+        process = -id(member) if is_client else member.process.pid
+        operation = Operation(chance.random() < 0.6, process, time.monotonic())
         timeout = chance.choice([0.05, None, None, None])
         if operation.is_write:
             operation.value = next(self._values)
             padding = bytes(chance.choice([0, 100, 2000]))
-            call = member.propose(operation.value.to_bytes(8, sys.byteorder) + padding, timeout)
+            call = member.call(Numbers.append, operation.value, padding, timeout=timeout)
+        elif is_client:
+            call = asyncio.create_task(member.read(Numbers.end, timeout=timeout))
         else:
             call = member.read("end", timeout)
         self.operations.append(operation)
@@ -85,7 +93,8 @@ class Clients:
         operation.ended = time.monotonic()
         if error := call.exception():
             operation.outcome = OUTCOMES.get(type(error), Outcome.UNKNOWN)
-            if not _is_excused(error, timeout, member in self._nemesis.twinned):
+            is_spared = isinstance(member, Client) and timeout is None  # by every fault
+            if is_spared or not _is_excused(error, timeout, member in self._nemesis.twinned):
                 self.surprises.append(f"unexpected error: {error!r} from {operation}")
         elif operation.is_write:
             operation.outcome, operation.length = Outcome.DONE, call.result()
@@ -106,7 +115,7 @@ def _is_excused(error, timeout, twinned):
 class Nemesis:
     FAULTS = (
         *("kill", "kill_all", "pause", "depose"),
-        *("isolate", "split", "cut_one_way", "cut_one_link", "reset"),
+        *("isolate", "split", "cut_one_way", "cut_one_link", "reset", "cut_clients"),
         *("transfer", "change_members"),
         *("wipe", "wipe_behind_laggards", "old_copy", "twin", "clone"),
     )
@@ -172,6 +181,9 @@ class Nemesis:
 
     async def reset(self):
         self._cluster.network.reset(self._victim())
+
+    async def cut_clients(self):
+        self._cluster.network.cut(*self._chance.sample([{self._victim()}, {CLIENT_ID}], 2))
 
     async def transfer(self):
         heirs = sorted(self._cluster.voters - {self._leader, self._leaving})
@@ -369,11 +381,16 @@ async def run(root, faults, seed):
     """Print what happened, and return the violations."""
     chance, began = random.Random(seed), time.monotonic()
     settings = {"timeout": TIMEOUT, "snapshot_bytes": 64 << 10}
-    async with Cluster(root, 3, 1, Sequence, proxied=True, **settings) as cluster:
+    async with Cluster(root, 3, 1, Numbers, proxied=True, **settings) as cluster:
         await cluster.start()
         await cluster.healthy()
         nemesis = Nemesis(cluster, chance)
-        clients = Clients(nemesis, random.Random(chance.random()))
+        addresses = cluster.addresses(cluster.voters).values()
+        outsiders = [
+            await cluster.enter_async_context(Client(addresses, Numbers, call_timeout=PATIENCE))
+            for _ in range(CLIENTS)
+        ]
+        clients = Clients(nemesis, outsiders, random.Random(chance.random()))
         calling, left = asyncio.create_task(clients.run()), faults
         try:
             while left:
@@ -392,9 +409,11 @@ async def run(root, faults, seed):
     print("changes of members:", _listing(nemesis.changes))
     print("the nodes logged:", _listing(_signs(root)))
     for name, is_write in ("writes:", True), ("reads:", False):
-        outcomes = Counter(each.outcome for each in clients.operations if each.is_write == is_write)
-        print(name, _listing(outcomes))
-        assert outcomes[Outcome.DONE], "an empty history proves nothing"
+        for whose, is_client in ("members'", False), ("clients'", True):
+            chosen = [each for each in clients.operations if (each.process < 0) == is_client]
+            outcomes = Counter(each.outcome for each in chosen if each.is_write == is_write)
+            print(whose, name, _listing(outcomes))
+            assert outcomes[Outcome.DONE], "an empty history proves nothing"
     print(f"{len(final):,} entries on each of {len(status.voters | status.observers)} replicas")
     return clients.surprises + violations(clients.operations, final)
 

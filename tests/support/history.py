@@ -22,7 +22,7 @@ class Operation:
     """A write of `value` that gave the list's new `length`, or a read that gave both of them."""
 
     is_write: bool
-    process: int  # one run of one node
+    process: int  # one run of one node, or below zero a client
     began: float
     ended: float = math.inf
     outcome: Outcome = Outcome.UNKNOWN

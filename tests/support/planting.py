@@ -8,11 +8,11 @@ import pytest
 from support.nemesis.run import simulate
 
 
-def require_caught(edits):
+def require_caught(edits, first_seed=0):
     """Each edit is (class or module, function, correct code, wrong code)."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         plant(monkeypatch, edits)
-        seed = first_failing_seed()
+        seed = first_failing_seed(first_seed)
     assert seed is not None
     simulate(seed)  # so it was the bug that failed it
 
@@ -32,8 +32,8 @@ def plant(monkeypatch, edits):
         monkeypatch.setattr(owner, name, planted[name])
 
 
-def first_failing_seed():
-    for seed in range(1500):
+def first_failing_seed(first):
+    for seed in range(first, first + 1500):
         try:
             simulate(seed)
         except Exception as error:

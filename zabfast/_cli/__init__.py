@@ -14,6 +14,7 @@ FAILED, UNSETTLED, DEGRADED = 1, 3, 4  # exit statuses; Typer has 2 for usage an
 
 _COMMANDS = [
     "demo",
+    "run",
     "serve",
     "init",
     "import",

@@ -10,9 +10,10 @@ import typer
 
 from zabfast._admin.offline import StoppedNode
 from zabfast._cli.output import AsJson, moment
+from zabfast._client_sessions import Roll
 from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import CHECKPOINT, DATA, MEMBERSHIP, SESSION, VERDICT, Frame
+from zabfast._native.wire.frame import CHECKPOINT, DATA, MEMBERSHIP, ROLL, SESSION, VERDICT, Frame
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.calls import describe as describe_call
 from zabfast._replicated.faults import Malformed
@@ -71,6 +72,10 @@ def _entries(frame: Frame, calls: bool) -> Iterator[tuple[str, object]]:
         return iter([("members", decode_entry(frame, Membership))])
     if frame.kind == SESSION:
         return iter([("session", decode_entry(frame, Opening))])
+    if frame.kind == ROLL:
+        roll = decode_entry(frame, Roll)  # less its token, with which anyone could use the session
+        opened = roll.opened and {"ttl": roll.opened.ttl / 1000}
+        return iter([("clients", {"opened": opened, "ended": roll.ended})])
     if frame.kind == CHECKPOINT:
         return iter([("checkpoint", None)])
     if frame.kind == VERDICT:

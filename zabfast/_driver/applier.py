@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import closing
 
 from zabfast._driver.backlog import Backlog
+from zabfast._driver.client_work import ClientWork
 from zabfast._driver.host import Host
 from zabfast._driver.hosted import Hosted, HostedDurable
 from zabfast._driver.session import OwnSession
 from zabfast._driver.snapshotter import Snapshotter
 from zabfast._identity import Fault
 from zabfast._native.histogram import Histogram
-from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA, ROLL, Frame
 from zabfast._native.wire.zxid import show
 from zabfast._storage.snapshot import SnapshotReader, SnapshotWriter
 from zabfast._storage.store import Store
@@ -30,11 +31,12 @@ class Applier:
         backlog: Backlog,
         session: OwnSession,
         snapshotter: Snapshotter,
+        clients: ClientWork,
         host: Host,
         pulse: Callable[[], None],
     ) -> None:
         self._machine, self._store, self._backlog, self._session = machine, store, backlog, session
-        self._snapshotter = snapshotter
+        self._snapshotter, self._clients = snapshotter, clients
         self._clock, self._trace, self._pulse = host.scheduler.time, host.trace, pulse
         self._frames: deque[Frame] = deque()
         self._reader = store.reader()
@@ -122,6 +124,7 @@ class Applier:
             self.restored += reader.header.flushed is None
             self._store.applied = summary = self._store.summary_in(reader.header)
         self._session.skip_to(summary)
+        self._clients.on_change(afresh=True)
         self._snapshotter.on_restored()
         self.on_restored()
 
@@ -148,7 +151,9 @@ class Applier:
     def _apply(self, frame: Frame) -> None:
         self._trace("apply", frame)
         calls, is_data = self._backlog.calls_of(frame), frame.kind == DATA
-        if self._machine and is_data:
+        if calls is None and frame.origin == CLIENT_ORIGIN:
+            self._clients.apply(frame, self._store.applied.clients)
+        elif self._machine and is_data:
             self._machine.run(frame, calls)
         elif calls is not None:
             calls.answer(frame, range(frame.first, frame.last + 1))
@@ -161,5 +166,7 @@ class Applier:
             if self._machine:
                 self._machine.follow(self._store.applied)
             self._session.follow(self._store.applied)
+            if frame.kind == ROLL:
+                self._clients.on_roll(frame)
             self.on_engine_entry(frame)
         self._snapshotter.on_applied(frame)

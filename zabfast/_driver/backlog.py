@@ -10,6 +10,7 @@ of it can be logged any more, so those that are left are numbered again in the n
 
 import asyncio
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +63,7 @@ class Backlog:
         self.has_room = self._gate.has_room
         self.latency = Histogram()
         self.session: int | None = None
+        self.most_calls = sys.maxsize  # in one frame
         self._origin, self._open_session, self._opening = origin, open_session, False
         self._clock, self._diagnose = scheduler.time, diagnose
         self._alarm = Alarm(scheduler, self._expire)
@@ -121,11 +123,17 @@ class Backlog:
             raise RuntimeError(f"frame {frame.sequence} of this node committed out of order")
         return self._sent[0].calls
 
+    def calls_numbered(self, sequence: int) -> Calls:
+        return self._sent[sequence - self._sent[0].frame.sequence].calls
+
     def release(self) -> None:
         """The oldest frame's calls have been answered."""
         # If all callers shared one frame, the CPU would idle while the disk wrote it, and the disk
         # while they made the next. With half of them in each frame, both stay busy.
-        self._intake.calls_per_frame = max(_MIN_CALLS_PER_FRAME, (self._callers + 1) // 2)
+        half = (self._callers + 1) // 2
+        self._intake.calls_per_frame = (
+            min(half, self.most_calls) if half > _MIN_CALLS_PER_FRAME else _MIN_CALLS_PER_FRAME
+        )
         sent = self._sent.popleft()
         self._gate.held -= sent.cost
         self._sent_calls -= len(sent.calls)
@@ -139,14 +147,39 @@ class Backlog:
         None means that the session ended before the snapshot, which so says nothing of them.
         """
         if last is None:
-            reason = "the write may have committed; another process took over this node's id"
-            lost, self.session = list(self._sent), None  # or `release` could send more under it
-        else:
+            self.lose_session(
+                "the write may have committed; another process took over this node's id"
+            )
+            return
+        for sent in [sent for sent in self._sent if sent.frame.sequence <= last]:
             reason = "the write committed, but this node caught up by snapshot"
-            lost = [sent for sent in self._sent if sent.frame.sequence <= last]
-        for sent in lost:
-            sent.calls.expire(math.inf, OutcomeUnknown if last is None else ResultLost, reason)
+            sent.calls.expire(math.inf, ResultLost, reason)
             self.release()
+
+    def lose_session(self, reason: str) -> None:
+        """The session has ended, and nothing says which of its frames were logged."""
+        self.session = None  # or `release` could send more under it
+        for sent in list(self._sent):
+            sent.calls.expire(math.inf, OutcomeUnknown, reason)
+            self.release()
+
+    def refuse(self, reason: str) -> None:
+        """No session could be opened. Fail the calls that wait for one, none of which is logged."""
+        self._end_draft()
+        for waiting in (self._sent, self._unsent):
+            while waiting:
+                each = waiting.popleft()
+                each.calls.expire(math.inf, NotCommitted, reason)
+                self._gate.held -= each.cost
+        self._sent_calls, self._opening = 0, False
+
+    def continue_after(self, sequence: int) -> None:
+        """While it was empty, its session's numbers up to this one were used elsewhere."""
+        self._sequence = sequence
+
+    def end_draft(self) -> None:
+        """Later calls go into another frame."""
+        self._end_draft()
 
     def disown(self, error: Stopped) -> None:
         """Refuse new calls, and send nothing more."""

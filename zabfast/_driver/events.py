@@ -7,7 +7,7 @@ from typing import Any
 
 from zabfast._driver.host import Host
 from zabfast._driver.scheduler import after_turns
-from zabfast._protocol.messages import Changed, Passed
+from zabfast._protocol.messages import Reply
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Callback
 from zabfast.config import Config
 
@@ -25,7 +25,7 @@ class Events:
         host: Host,
         follow_up: Callback,
         halt: Callable[[BaseException], None],
-        reply: Callable[[Passed | Changed], None],
+        reply: Callable[[Reply], None],
     ) -> None:
         self._config, self._scheduler = config, host.scheduler
         self._wall, self._random = host.wall, host.random

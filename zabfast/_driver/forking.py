@@ -1,25 +1,31 @@
-"""Keeps a forked child away from its parent's nodes."""
+"""Keeps a forked child away from its parent's nodes and clients."""
 
 import atexit
 import os
 import socket
 import sys
 from contextlib import closing
+from typing import Protocol
 from weakref import WeakSet
 
-from zabfast._driver.replica import Replica
 from zabfast.errors import Stopped
 
-_REASON = "this process is a fork, and a node works only in the process that opened it"
-
-running: WeakSet[Replica] = WeakSet()
+_REASON = "this process is a fork, and a node or a Client works only in the process that opened it"
 
 
-def _disown(replica: Replica) -> None:
-    replica.disown(Stopped(_REASON))
+class Owned(Protocol):
+    def disown(self, error: Stopped) -> None: ...
+    def descriptors(self) -> list[int]: ...
+
+
+running: WeakSet[Owned] = WeakSet()
+
+
+def _disown(owned: Owned) -> None:
+    owned.disown(Stopped(_REASON))
     # Each descriptor now leads to /dev/null. It stays open because its owner may yet close it.
     nothing = os.open(os.devnull, os.O_RDWR)
-    for fd in replica.descriptors():
+    for fd in owned.descriptors():
         if fd >= 0:
             os.dup2(nothing, fd, inheritable=False)
     os.close(nothing)

@@ -3,10 +3,10 @@
 import logging
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import groupby
-from typing import BinaryIO, NamedTuple
+from itertools import groupby, islice
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 from xxhash import xxh3_128_digest
@@ -17,6 +17,7 @@ from zabfast._native.callers.calls import ApplyLoop, Calls
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.parts import Part
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.faults import TooLarge
 from zabfast._summary import Digests, LogSummary
@@ -114,7 +115,23 @@ class Hosted:
                 zxid = self._loop.failed_at
                 raise _halt(f"entry {show(zxid)}", f"[{zxid:#x}]", error) from error
 
-    def _run_batch(self, frame: Frame, calls: Calls | None) -> None:
+    def run_parts(self, frame: Frame, parts: list[Part]) -> list[list[Any]] | None:
+        """Gives the results of each part's calls, or None if some entries were passed over."""
+        if frame.first <= self.covered or (self._skipped and self._skips_any(frame)):
+            self.run(frame, None)
+            return None
+        self._machine.time, self.changed_at = frame.time / 1e6, frame.last
+        if not self._loop:
+            results = iter(self._run_batch(frame, None))
+            shares = [(part, list(islice(results, part.count))) for part in parts]
+            return [[None] if part.bulk or not share else share for part, share in shares]
+        try:
+            return self._loop.run_parts(frame, parts)
+        except Exception as error:
+            zxid = self._loop.failed_at
+            raise _halt(f"entry {show(zxid)}", f"[{zxid:#x}]", error) from error
+
+    def _run_batch(self, frame: Frame, calls: Calls | None) -> Iterable[Any]:
         try:
             results = self._machine.apply_batch(Batch(frame, calls is not None))
             if results is not None and len(results) != frame.count:
@@ -122,6 +139,7 @@ class Hosted:
                 raise ValueError(f"apply_batch gave {count} results for {frame.count} entries")
             if calls is not None:
                 calls.answer(frame, results)
+            return () if results is None else results
         except Exception as error:
             where = f"entries {show(frame.first)} to {show(frame.last)}"
             raise _halt(where, f"range({frame.first:#x}, {frame.last + 1:#x})", error) from error

@@ -8,6 +8,7 @@ from contextlib import suppress
 from zabfast._driver import forking
 from zabfast._driver.host import Host
 from zabfast._driver.replica import Replica
+from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._storage.files import Directory
 from zabfast.config import Config
@@ -30,10 +31,10 @@ class Lifecycle:
         self,
         config: Config,
         machine: StateMachine | None,
-        serve_admin: Callable[[Replica, Link], Awaitable[None]],
+        serve: Callable[[Replica, Link, Purpose], Awaitable[None]],
     ) -> Replica:
         try:
-            return await self._open(config, machine, serve_admin)
+            return await self._open(config, machine, serve)
         except OSError as error:
             setting = config.spell("data_dir")
             raise ConfigError(f"cannot use {config.data_dir} as {setting}: {error}") from error
@@ -42,11 +43,11 @@ class Lifecycle:
         self,
         config: Config,
         machine: StateMachine | None,
-        serve_admin: Callable[[Replica, Link], Awaitable[None]],
+        serve: Callable[[Replica, Link, Purpose], Awaitable[None]],
     ) -> Replica:
         directory = self._host.open_directory(config.data_dir)
         try:
-            self.replica = Replica(config, machine, self._host, directory, serve_admin)
+            self.replica = Replica(config, machine, self._host, directory, serve)
         except BaseException:
             await self._host.stop_workers(directory.close)
             raise

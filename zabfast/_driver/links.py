@@ -14,6 +14,7 @@ from zabfast._driver.host import Host
 from zabfast._identity import Introduction
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.inbox import pack
+from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
 from zabfast._protocol import wire1
@@ -52,11 +53,11 @@ class PeerLinks:
         host: Host,
         handle: Callable[..., None],
         on_change: Callable[[], None],
-        serve_admin: Callable[[Link], Awaitable[None]],
+        serve: Callable[[Link, Purpose], Awaitable[None]],
     ) -> None:
         self.id, self.token = config.id, token
         self._scheduler, self._handle, self._on_change = host.scheduler, handle, on_change
-        self._mesh = Mesh(config, host.sockets, host.random, self, serve_admin)
+        self._mesh = Mesh(config, host.sockets, host.random, self, serve)
         self._links = self._mesh.links
         self._pings: dict[int, deque[asyncio.Future[bool]]] = {}
         self.problems: Mapping[int, str] = self._mesh.problems

@@ -11,10 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from zabfast._address import is_wildcard
+from zabfast._client_sessions import ClientSessions
 from zabfast._driver.applier import Applier
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.barriers import Barriers
 from zabfast._driver.changes import Changes
+from zabfast._driver.client_work import ClientWork
 from zabfast._driver.cursor import Cursor
 from zabfast._driver.drift import DriftGuard
 from zabfast._driver.events import Events
@@ -31,11 +33,12 @@ from zabfast._membership import Membership, check_id
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
+from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._protocol.clock import SECOND
 from zabfast._protocol.context import Context, Settings
 from zabfast._protocol.leader import Leader
-from zabfast._protocol.messages import Action, Changed, OpenSession, Passed, Request
+from zabfast._protocol.messages import Action, Changed, OpenSession, Passed, Reply, Request
 from zabfast._protocol.peer import Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.reign import Reign
@@ -75,12 +78,12 @@ class Replica:
         machine: StateMachine | None,
         host: Host,
         directory: Directory,
-        serve_admin: Callable[["Replica", Link], Awaitable[None]],
+        serve: Callable[["Replica", Link, Purpose], Awaitable[None]],
     ) -> None:
-        self.config, self.wall = config, host.wall
+        self.config, self.wall, self.scheduler = config, host.wall, host.scheduler
         self.stopped: Stopped | None = None
         self.halted = False
-        self._directory, self._scheduler = directory, host.scheduler
+        self._directory = directory
         self._progress = Signal()  # something was applied or read, or the backlog may have room
         self._change = Signal()  # of role, leader, members or links
         self._view = _View()
@@ -109,17 +112,19 @@ class Replica:
             host,
             events.handle,
             self._change.notify,
-            lambda link: serve_admin(self, link),
+            partial(serve, self),
         )
         means = Means(
-            self._scheduler.time,
+            self.scheduler.time,
             self._pulse,
             lambda job, then: host.run_apart(job, partial(events.handle, then)),
             config.skip_entries,
         )
         hosted = None if machine is None else host_machine(machine, means, host.keeps_machines)
         self._machine = hosted
-        settings = Settings(config.id, config.membership, hosted.versions.newest if hosted else 0)
+        self.clients = ClientWork(machine, hosted, self._pulse)
+        version = hosted.versions.newest if hosted else 0
+        settings = Settings(config.id, config.membership, version, self.clients.vet)
         self._context = Context(settings, store, contents.committed, self._links, events)
         self._history, self._peer = self._context.history, Peer(self._context)
         self._health = Health(self._context, self._peer)
@@ -135,7 +140,7 @@ class Replica:
 
         timeout, diagnose = config.call_timeout, self._report.diagnose
         self._backlog = backlog = Backlog(
-            self._scheduler,
+            self.scheduler,
             config.id,
             config.backlog_bytes,
             timeout,
@@ -143,13 +148,13 @@ class Replica:
             diagnose,
         )
         self._session = OwnSession(opening, backlog)
-        self._barriers = Barriers(self._scheduler, timeout, lambda: store.applied.zxid, diagnose)
+        self._barriers = Barriers(self.scheduler, timeout, lambda: store.applied.zxid, diagnose)
         self._changes = Changes()
         self._snapshotter = snapshotter = Snapshotter(
-            config.id, hosted, store, self._scheduler.time, events.handle, self._progress.notify
+            config.id, hosted, store, self.scheduler.time, events.handle, self._progress.notify
         )
         self._applier = Applier(
-            hosted, store, backlog, self._session, snapshotter, host, self._pulse
+            hosted, store, backlog, self._session, snapshotter, self.clients, host, self._pulse
         )
         self._drift = None
         if hosted and hosted.has_digest:
@@ -305,10 +310,35 @@ class Replica:
             commit_microseconds=distribution(self._backlog.latency),
             drifts=self._drift.checkpoints.drifts if self._drift else 0,
             repairs=self._drift.repair.count if self._drift else 0,
+            clients=self.clients.front.count if self.clients.front else 0,
+            client_sessions=len(self.client_sessions.leases),
         )
 
     def _machine_problem(self) -> str | None:
         return (self._drift and self._drift.checkpoints.problem) or self._snapshotter.problem
+
+    # For clients
+
+    @property
+    def client_sessions(self) -> ClientSessions:
+        return self._store.applied.clients
+
+    @property
+    def takes_clients(self) -> bool:
+        return self._store.applied.membership.format > 1
+
+    @property
+    def is_serving(self) -> bool:
+        return self._view.serving
+
+    @property
+    def lacks_room(self) -> bool:
+        return self._health.lacks_room
+
+    def submit(self, request: Request) -> None:
+        """If it is lost, `Front.on_change` will say so."""
+        if self._view.serving and not self.stopped:
+            self._submit(request)
 
     # Waiting
 
@@ -355,6 +385,8 @@ class Replica:
         self._snapshotter.on_tick()
         if self._drift:
             self._drift.on_tick()
+        if self.clients.front:
+            self.clients.front.on_tick()
         self._report.on_tick()
         self._barriers.forget_abandoned()
         self._progress.notify()  # expired calls make room too
@@ -363,6 +395,7 @@ class Replica:
     def _review_health(self) -> None:
         if self._health.is_ready != self._is_ready:
             self._is_ready = not self._is_ready
+            self.clients.on_change(afresh=False)
             self._change.notify()
             if self._is_ready:
                 self._store.on_whole()
@@ -372,11 +405,13 @@ class Replica:
         if self._events.is_pulse_due():
             self._context.announce(even_if_unchanged=True)
 
-    def _reply(self, reply: Passed | Changed) -> None:
+    def _reply(self, reply: Reply) -> None:
         if isinstance(reply, Passed):
             self._barriers.on_reply(reply)
-        else:
+        elif isinstance(reply, Changed):
             self._changes.on_reply(reply)
+        elif self.clients.front:
+            self.clients.front.on_renewed(reply)
 
     def _submit(self, request: Request) -> None:
         """Unlike an event, this applies nothing: the caller may be the machine itself."""
@@ -414,7 +449,7 @@ class Replica:
         has_more = was_swamped or store.applied.zxid < through
         if has_more and not self._resuming and not applier.reading:
             self._resuming = True
-            self._scheduler.call_soon(self._events.handle, self._resume)
+            self.scheduler.call_soon(self._events.handle, self._resume)
 
     def _resume(self) -> None:
         self._resuming = False
@@ -442,6 +477,7 @@ class Replica:
             for calls in (self._backlog, self._barriers, self._changes):
                 calls.connect(self._submit if role.serving else None)
         self._session.follow(self._store.applied)
+        self.clients.on_change(afresh=(view.role, view.serving) != (old.role, old.serving))
         self._peer.review_place()
         self._review_health()
         self._change.notify()

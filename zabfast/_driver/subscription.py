@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from zabfast._driver.hosted import part_of
 from zabfast._driver.replica import Replica
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import DATA
+from zabfast._native.wire.frame import DATA, Frame
 from zabfast._native.wire.zxid import show
 from zabfast.errors import Compacted
 
@@ -21,7 +21,7 @@ class Subscription(AsyncIterator[Batch]):
 
     def __init__(self, replica: Replica, after: int) -> None:
         self._replica, self._cursor = replica, replica.cursor(after)
-        self._ready: deque[Batch] = deque()
+        self._ready: deque[Frame] = deque()
         self._unknown = False  # the position that it was given is not one of this log
         # A position ahead of this node is sound only if the cluster has already passed it. That is
         # asked now, as later entries could come to bear the same zxid.
@@ -29,6 +29,17 @@ class Subscription(AsyncIterator[Batch]):
             replica.sync(math.inf).add_done_callback(lambda end: self._check_reach(after, end))
 
     async def __anext__(self) -> Batch:
+        if not self._ready:
+            await self._fill()
+        frame = self._ready.popleft()
+        return Batch(frame, self._replica.proposed(frame))
+
+    async def next_frames(self) -> deque[Frame]:
+        await self._fill()
+        frames, self._ready = self._ready, deque()
+        return frames
+
+    async def _fill(self) -> None:
         replica, cursor = self._replica, self._cursor
         while not self._ready:
             replica.check_running()
@@ -42,7 +53,6 @@ class Subscription(AsyncIterator[Batch]):
             else:
                 await self._read()
                 await asyncio.sleep(0)  # a reader that never waits must not starve the node
-        return self._ready.popleft()
 
     def _check_reach(self, after: int, end: asyncio.Future[int]) -> None:
         if not end.cancelled() and not end.exception() and end.result() < after:
@@ -60,4 +70,4 @@ class Subscription(AsyncIterator[Batch]):
         for frame in frames:
             if frame.kind == DATA:
                 rest = frame if frame.first > after else part_of(frame, after + 1, frame.last)
-                self._ready.append(Batch(rest, replica.proposed(frame)))
+                self._ready.append(rest)

@@ -4,6 +4,7 @@ import datetime
 import ipaddress
 import logging
 import os
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ log = logging.getLogger("zabfast")
 class Contexts(NamedTuple):
     dialling: ssl.SSLContext
     listening: ssl.SSLContext
+    members: frozenset[bytes] = frozenset()
+    clients: frozenset[bytes] = frozenset()
+    """With a CA for clients: the certificates of `ca` and of `client_ca`, in DER."""
 
 
 class CertificateFiles:
@@ -28,7 +32,8 @@ class CertificateFiles:
         self._tls, self._log = tls, ThrottledLog(log)
         self._paths = [  # they must still be found after a change of directory
             each if os.path.isabs(each) else os.path.abspath(each)
-            for each in (tls.cert, tls.key, tls.ca)
+            for each in (tls.cert, tls.key, tls.ca, tls.client_ca)
+            if each is not None
         ]
         self._stamp, self._contexts = self._load()
 
@@ -42,15 +47,29 @@ class CertificateFiles:
             self._log.write(f"the TLS files that were loaded earlier stay in use: {error}")
         return self._contexts
 
+    def signers(self, tls: ssl.SSLObject) -> tuple[bool, bool]:
+        """Whether `ca` vouches for the dialler, and whether `client_ca` does.
+
+        One may have signed the other, so for `ca` to count it must be the nearer of the two.
+        """
+        _, _, members, clients = self._contexts
+        if self._tls.client_ca is None:
+            return True, False
+        # The method is public on SSLObject only from Python 3.13.
+        verified = tls._sslobj.get_verified_chain()  # type: ignore[attr-defined]
+        chain = [ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in verified]
+        nearest = next((each for each in chain if each in members or each in clients), None)
+        return nearest in members, not clients.isdisjoint(chain)
+
     def _read_stamp(self) -> list[tuple[int, ...]]:
         return [(each.st_ino, each.st_ctime_ns, each.st_size) for each in map(os.stat, self._paths)]
 
     def _load(self) -> tuple[list[tuple[int, ...]], Contexts]:
-        cert, key, ca = self._paths
+        cert, key, ca, *client_ca = self._paths
         contexts = Contexts(_context(ssl.PROTOCOL_TLS_CLIENT), _context(ssl.PROTOCOL_TLS_SERVER))
         try:
             stamp = self._read_stamp()  # first, so that a change meanwhile is seen next time
-            for context in contexts:
+            for context in contexts.dialling, contexts.listening:
                 context.verify_mode = ssl.CERT_REQUIRED
                 context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # `ca` need not be a root
                 context.load_cert_chain(cert, key, password="")
@@ -60,7 +79,19 @@ class CertificateFiles:
                 f"cannot load {self._tls.cert}, {self._tls.key} and {self._tls.ca} as a PEM"
                 f" certificate, its unencrypted key and a CA: {error}"
             ) from None
+        for path in client_ca:
+            try:
+                contexts.listening.load_verify_locations(path)
+                contexts = contexts._replace(members=_held_in(ca), clients=_held_in(path))
+            except (OSError, ValueError) as error:
+                raise ConfigError(f"cannot load {path} as a CA in PEM: {error}") from None
         return stamp, contexts
+
+
+def _held_in(path: str | os.PathLike[str]) -> frozenset[bytes]:
+    with open(path, encoding="latin-1") as file:
+        found = re.findall(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", file.read(), re.DOTALL)
+    return frozenset(map(ssl.PEM_cert_to_DER_cert, found))
 
 
 def names_in(certificate: dict[str, Any]) -> list[str]:

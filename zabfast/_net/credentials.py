@@ -4,7 +4,7 @@ import enum
 import ssl
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from zabfast._net.certificates import CertificateFiles, canonical, covers, names_in, self_signed
 from zabfast.config import Config, Tls
@@ -14,11 +14,13 @@ from zabfast.errors import ProtocolError
 class Purpose(enum.StrEnum):
     PEER = "peer"
     ADMIN = "admin"
+    CLIENT = "client"
 
 
 Rights = frozenset[Purpose]
 MEMBER: Rights = frozenset(Purpose)
 ADMINISTRATOR: Rights = MEMBER - {Purpose.PEER}
+CLIENT: Rights = frozenset({Purpose.CLIENT})
 
 
 class FarEnd(NamedTuple):
@@ -48,7 +50,10 @@ class Credentials:
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(config.secret, config.tls, config.old_secret, config.spell)
+        credentials = cls(config.secret, config.tls, config.old_secret, config.spell)
+        if secret := config.client_secret:
+            credentials.accepted[secret.encode() if isinstance(secret, str) else secret] = CLIENT
+        return credentials
 
     @cached_property
     def self_signed(self) -> tuple[ssl.SSLContext, bytes]:
@@ -63,17 +68,25 @@ class Credentials:
             )
 
     def check_certificate(
-        self, certificate: dict[str, Any], purpose: Purpose, member_hosts: Iterable[str]
+        self, tls: ssl.SSLObject, purpose: Purpose, member_hosts: Iterable[str]
     ) -> None:
         """The CA has signed it, but a CA may sign for a whole company."""
-        names = names_in(certificate)
-        rights = Rights()
-        if any(covers(names, host) for host in member_hosts):
+        assert self.files is not None
+        names, (by_ca, by_client_ca) = names_in(tls.getpeercert() or {}), self.files.signers(tls)
+        rights = CLIENT if by_client_ca else Rights()
+        if not by_ca:
+            if purpose not in rights:
+                raise ProtocolError(
+                    f"a client's certificate does not allow a connection as {purpose}"
+                )
+        elif any(covers(names, host) for host in member_hosts):
             rights = MEMBER
         elif self._admins.intersection(names):
             rights = ADMINISTRATOR
         if purpose not in rights:
             other = "" if purpose is Purpose.PEER else f" or one in {self._spell('tls.admins')}"
+            if purpose is Purpose.CLIENT:
+                other += f", or come from {self._spell('tls.client_ca')}"
             raise ProtocolError(
                 f"the dialler's certificate must name a member's host{other},"
                 f" but names {ascii(', '.join(names))[:80]}"

@@ -103,8 +103,7 @@ def answer(
         theirs, first = yield from _expect(channel, Hello)
         credentials.check_user(far)
         if channel.tls:
-            certificate = channel.tls.getpeercert() or {}
-            credentials.check_certificate(certificate, theirs.purpose, speaker.member_hosts())
+            credentials.check_certificate(channel.tls, theirs.purpose, speaker.member_hosts())
         mine = node_hello(speaker, theirs.purpose, theirs.node, encrypt=not far.is_loopback)
         version = _agree(mine, theirs)
         transcript = [first, _send(channel, mine)]
@@ -140,6 +139,10 @@ def node_hello(speaker: Speaker, purpose: Purpose, to: int, *, encrypt: bool = F
 
 def command_hello() -> Hello:
     return Hello((1, FORMAT), Purpose.ADMIN, 0, 0, secrets.token_bytes(16))
+
+
+def client_hello() -> Hello:
+    return Hello((2, FORMAT), Purpose.CLIENT, 0, 0, secrets.token_bytes(16))
 
 
 def quote(reason: str) -> str:

@@ -57,7 +57,7 @@ class Mesh:
         sockets: Sockets,
         random: Random,
         listener: Listener,
-        serve_admin: Callable[[Link], Awaitable[None]],
+        serve: Callable[[Link, Purpose], Awaitable[None]],
     ) -> None:
         self._config, self._sockets, self._random = config, sockets, random
         self._listener = listener
@@ -70,7 +70,8 @@ class Mesh:
             credentials,
             listener,
             self._patience,
-            {Purpose.PEER: self._answer, Purpose.ADMIN: lambda link, _: serve_admin(link)},
+            dict.fromkeys(Purpose, lambda link, hello: serve(link, hello.purpose))
+            | {Purpose.PEER: self._answer},
         )
         self._log = ThrottledLog(log, sockets.time)
         self._tasks = Tasks()

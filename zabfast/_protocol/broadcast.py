@@ -34,7 +34,7 @@ class Broadcast:
         self.closed = False  # to proposals, which their origins will send to the next leader
         self._acks = self._probes = Quorum([context.id])  # until the first `recount`
         self._probe = 0
-        self._barriers: deque[tuple[int, int, m.Passed]] = deque()  # (probe, origin, reply)
+        self._barriers: deque[tuple[int, int, m.Reply]] = deque()  # (probe, origin, reply)
         self._awaited: tuple[int, Callable[[], None]] | None = None
         self._telling = False
 
@@ -141,11 +141,13 @@ class Broadcast:
     # Read barriers
 
     def on_barrier(self, origin: int, barrier: m.Barrier) -> None:
-        # A quorum that answers a probe sent from now on had joined no later epoch by now,
-        # so nothing beyond our commit point can have been acknowledged.
+        # If we still lead, nothing beyond our commit point can have been acknowledged.
+        self.confirm(origin, m.Passed(barrier.number, self._history.committed))
+
+    def confirm(self, origin: int, reply: m.Reply) -> None:
+        """Answer once a quorum has shown that it had joined no later epoch by now."""
         self._probe += 1
-        passed = m.Passed(barrier.number, self._history.committed)
-        self._barriers.append((self._probe, origin, passed))
+        self._barriers.append((self._probe, origin, reply))
         self._send_probes()
 
     def on_ack_probe(self, learner: LearnerHandler, number: int) -> None:
@@ -154,7 +156,7 @@ class Broadcast:
         if learner.counts:
             self._pass_barriers(self._probes.mark(learner.id, number))
 
-    def answer(self, origin: int, reply: m.Passed | m.Changed) -> None:
+    def answer(self, origin: int, reply: m.Reply) -> None:
         if origin == self._id:
             self._driver.reply(reply)
         else:

@@ -1,6 +1,6 @@
 """What every role of a node shares: what it knows, and how it speaks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from zabfast._identity import Sighting
 from zabfast._membership import FORMAT, Membership
+from zabfast._native.wire.frame import Frame
 from zabfast._protocol.clock import Clock
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification, Role, Willingness
@@ -20,6 +21,8 @@ class Settings:
     id: int
     listed: Membership  # as the config has it
     version: int  # the newest that the state machine can run
+    vet: Callable[[Frame, int], Frame] = lambda frame, version: frame
+    """Gives a client's frame with refusals in place of the calls that this version cannot run."""
 
 
 class Claim(NamedTuple):

@@ -88,7 +88,7 @@ class Follower(RoleState):
                 pass  # whatever comes before our LEADERINFO was meant for an earlier attempt
             case m.Probe():
                 self._send(m.AckProbe(message.number))
-            case m.Passed() | m.Changed():
+            case m.Passed() | m.Changed() | m.Renewed():
                 self._context.driver.reply(message)
             case m.Diff() | m.Trunc() if phase is Phase.PROMISED:
                 self._match(message.zxid)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 
+from zabfast._client_sessions import Roll
 from zabfast._identity import Disk, Fault, Sighting
 from zabfast._membership import Epoch, Id, Membership, Natural
 from zabfast._native.wire.frame import Frame
@@ -192,6 +193,26 @@ class Changed(Message, tag=19, frozen=True):
     refusal: str | None = None
 
 
+class ChangeRoll(Message, tag=40, frozen=True):
+    """Opens or ends a client's session. The log is its answer."""
+
+    roll: Roll
+
+
+class Renew(Message, tag=41, frozen=True):
+    """The clients of these sessions have sent keepalives."""
+
+    number: Natural
+    sessions: tuple[Natural, ...]
+
+
+class Renewed(Message, tag=42, frozen=True):
+    """Answers a `Renew`: no leader will end the other sessions for their ttl."""
+
+    number: Natural
+    ended: tuple[Natural, ...]
+
+
 # Whether the process behind a link still lives. No role sees these.
 
 
@@ -236,13 +257,15 @@ class StateChunk(Message, tag=35, frozen=True):
 
 
 AboutDrift = WantCheckpoint | Digested | StateWanted | StateBegin | StateNext | StateChunk
-Request = Frame | Barrier | Change | OpenSession
+Request = Frame | Barrier | Change | OpenSession | ChangeRoll | Renew
+Reply = Passed | Changed | Renewed
 AnyMessage = (
     Notification
     | (FollowerInfo | LeaderInfo | AckEpoch)
     | (Diff | Trunc | Snap | SnapChunk | AckChunk | NewLeader | AckNewLeader | UpToDate)
     | (Ack | Commit | Probe | AckProbe)
     | (Barrier | Change | OpenSession | Passed | Changed)
+    | (ChangeRoll | Renew | Renewed)
     | (Ping | Pong)
     | AboutDrift
 )

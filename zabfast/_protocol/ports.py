@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from zabfast._identity import Disk, Identity
 from zabfast._native.wire.frame import Frame
-from zabfast._protocol.messages import Changed, Message, Passed
+from zabfast._protocol.messages import Message, Reply
 from zabfast._summary import LogSummary
 
 Callback = Callable[[], None]
@@ -24,7 +24,7 @@ class Links(Protocol):
 class Driver(Protocol):
     monotonic: Callable[[], float]
 
-    def reply(self, reply: Passed | Changed) -> None:
+    def reply(self, reply: Reply) -> None:
         """Answer a request that this node submitted."""
 
     def call_later(self, seconds: float, callback: Callback) -> None: ...

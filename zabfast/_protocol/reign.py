@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from zabfast._membership import Membership
-from zabfast._native.wire.frame import MEMBERSHIP, SESSION, Frame
+from zabfast._native.wire.frame import CLIENT_ORIGIN, MEMBERSHIP, SESSION, Frame
 from zabfast._protocol import messages as m
 from zabfast._protocol.broadcast import Broadcast
 from zabfast._protocol.context import Context
@@ -11,6 +11,7 @@ from zabfast._protocol.learner_handler import LearnerHandler
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.reconfig import Reconfigurer
 from zabfast._protocol.role import Look, RoleState
+from zabfast._protocol.sponsor import Sponsor
 from zabfast._summary import Opening, encode_entry
 from zabfast.errors import ProtocolError
 
@@ -31,19 +32,25 @@ class Reign:
         # When the counter runs out, the leader hands over to itself, for a new epoch.
         self.broadcast = Broadcast(context, epoch, learners, lambda: self.hand_over(context.id))
         self.reconfigurer = Reconfigurer(context, self, self.broadcast, learners)
+        self._sponsor = Sponsor(context, self.broadcast, role.unless_ended)
         self._successor: int | None = None
         self._has_heard_everyone = False
         self._stalled_ticks = self._hand_over_ticks = self._progress = 0
         self._driver.call_later(_LEAST_SECONDS, role.unless_ended(self._on_heard_everyone))
 
     def submit(self, request: m.Request) -> None:
-        if isinstance(request, Frame):
-            self.broadcast.propose_once(request)
-        else:
+        if not isinstance(request, Frame):
             self._on_request(self._context.id, request)
+        elif request.origin == CLIENT_ORIGIN:
+            self._sponsor.on_frame(request)
+        else:
+            self.broadcast.propose_once(request)
 
     def on_frame(self, learner: LearnerHandler, frame: Frame) -> None:
-        self.broadcast.on_frame(learner, frame)
+        if frame.origin == CLIENT_ORIGIN:
+            self._sponsor.on_frame(frame)
+        else:
+            self.broadcast.on_frame(learner, frame)
 
     def on_message(self, learner: LearnerHandler, message: m.Message) -> None:
         if type(message) is m.Ack:
@@ -70,6 +77,7 @@ class Reign:
             self._role.end(Look(f"node {self._successor} did not catch up", self._context.id))
         else:
             self.reconfigurer.on_tick()
+            self._sponsor.on_tick()
 
     def forget(self, id: int) -> None:
         """That learner has gone."""
@@ -83,6 +91,8 @@ class Reign:
             self.broadcast.on_barrier(origin, request)
         elif isinstance(request, m.Change):
             self.reconfigurer.request(origin, request)
+        elif isinstance(request, m.ChangeRoll | m.Renew):
+            self._sponsor.on_request(origin, request)
         elif isinstance(request, m.OpenSession) and request.opening.owner == origin:
             self._open_session(request.opening)
         else:

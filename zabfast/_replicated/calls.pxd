@@ -35,6 +35,7 @@ cdef class Interface:
     cdef frozenset fields, unreplicated
 
     cpdef bytes encode(self, command, tuple args, dict kwargs, bint format_1=*)
+    cdef Command read(self, bytes data, list values)
     cdef Command find(self, method)
     cdef Command command_named(self, name)
     cpdef str query_name(self, query)

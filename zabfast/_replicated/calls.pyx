@@ -26,6 +26,7 @@ from zabfast.errors import NotCommitted
 
 cdef enum:
     MAX_BYTES = 1 << 25  # more than any entry can hold, so that the encoding ends early
+    PULSE_ENTRIES = 256
 
 cdef object ABSENT = inspect.Parameter.empty
 
@@ -217,15 +218,30 @@ cdef class Interface:
 
     def decode(self, bytes data not None):
         """The command's name and all its arguments. Raises Malformed or Incompatible."""
-        cdef Reader reader = new_reader(data, None, False)
-        cdef Command command
         values = []
-        if reader.skip(tags.MARK):
-            command = self.command_named(read_header(reader)[2]).read(reader, values)
-        else:
-            name, stored = legacy.split_call(data)
-            command = self.command_named(name).read_format_1(stored, values)
+        cdef Command command = self.read(data, values)
         return command.name, dict(zip(command.places, values))
+
+    def faults(self, entries, pulse):
+        """Yields the place of each entry that is no call of this class, and why."""
+        cdef Py_ssize_t index = 0
+        for entry in entries:
+            try:
+                self.read(entry, [])
+            except Exception as error:
+                yield index, error
+            index += 1
+            if index % PULSE_ENTRIES == 0:
+                pulse()
+
+    cdef Command read(self, bytes data, list values):
+        cdef Reader reader = new_reader(data, None, False)
+        if self.latest is not None and reader.skip_bytes(self.latest.header):
+            return self.latest.read(reader, values)
+        if reader.skip(tags.MARK):
+            return self.command_named(read_header(reader)[2]).read(reader, values)
+        name, stored = legacy.split_call(data)
+        return self.command_named(name).read_format_1(stored, values)
 
     cdef Command find(self, method):
         found = self.by_method.get(method)

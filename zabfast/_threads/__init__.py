@@ -1,1 +1,1 @@
-"""The workings of `BlockingNode`: a node's own thread, and the ways in and out of it."""
+"""The workings of the blocking classes: a thread for the loop, and the ways in and out of it."""

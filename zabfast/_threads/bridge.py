@@ -1,4 +1,4 @@
-"""Runs a node on its own thread, and carries other threads' calls to it in batches."""
+"""Runs a node or a client on its own thread, and carries other threads' calls to it in batches."""
 
 import asyncio
 import time
@@ -14,9 +14,10 @@ import uvloop
 from zabfast._native.cpython_internals import Reply
 from zabfast._threading import Thread, Waker, start_thread
 from zabfast._threads.callers import Callers, own_thread
+from zabfast._threads.loan import Loan
 from zabfast._threads.relay import pass_on, pass_on_in_order
+from zabfast.caller import Caller
 from zabfast.errors import NotCommitted, Stopped
-from zabfast.node import Node
 
 T = TypeVar("T")
 
@@ -32,14 +33,16 @@ Write = tuple[Propose, object, float | None, float, Reply[Any]]  # the float is 
 class Bridge:
     """The public methods are for other threads. The coroutines run on the node's own."""
 
-    def __init__(self, node: Node[Any]) -> None:
+    def __init__(self, node: Caller[Any], noun: str, thread_name: str, timeout: float) -> None:
         self.callers = Callers()
-        self._node = node
+        self.lend: Callable[[], Loan | None] | None = None
+        """If set, it is tried after each call that had the loop to itself."""
+        self._node, self._noun, self._thread_name, self._timeout = node, noun, thread_name, timeout
         self._thread: Thread | None = None
         self._started: Reply[None] = Reply(self.callers)
         self._tasks: set[asyncio.Task[Any]] = set()
 
-        # The lock guards the five attributes after it. It is the one written in C, which gevent
+        # The lock guards the seven attributes after it. It is the one written in C, which gevent
         # leaves alone, and which Ctrl-C cannot leave locked. Nobody waits while holding it.
         self._lock = RLock()
         self._loop: asyncio.AbstractEventLoop | None = None  # set while calls are accepted
@@ -47,6 +50,8 @@ class Bridge:
         self._inbox: list[Write] = []
         self._weight = 0
         self._emptied: Reply[None] | None = None  # of the inbox, if a writer waits for that
+        self._scheduled: set[object] = set()  # callbacks that have yet to run
+        self.loan: Loan | None = None  # while the loop stands still for it
 
         self._taken: deque[Write] = deque()  # out of the inbox, not yet proposed
         self._inbox_filled = asyncio.Event()
@@ -55,9 +60,9 @@ class Bridge:
     def start(self) -> None:
         self.callers.check()
         if self._thread:
-            raise Stopped("a node starts only once: make a new one, with an empty machine")
+            raise Stopped(f"a {self._noun} starts only once: make a new one")
         self.callers.waker = Waker()
-        self._thread = start_thread(f"zabfast-node-{self._node.config.id}", self._main)
+        self._thread = start_thread(self._thread_name, self._main)
         try:
             self._started.result()
         except BaseException:
@@ -77,12 +82,13 @@ class Bridge:
     def _ask_to_close(self) -> None:
         with self._lock:
             self._closing = True
+            self._recall()
             if self._loop is not None:
                 self._loop.call_soon_threadsafe(self._told_to_close.set)
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
-            raise Stopped(f"the node {'is closed' if self._closing else 'is not started'}")
+            raise Stopped(f"the {self._noun} {'is closed' if self._closing else 'is not started'}")
         return self._loop
 
     def write(self, propose: Propose, data: object, size: int, timeout: float | None) -> Reply[Any]:
@@ -94,6 +100,7 @@ class Bridge:
             with self._lock:
                 if self._weight < INBOX_WEIGHT:
                     if not self._inbox:
+                        self._recall()
                         # Before the append, so that Ctrl-C in between costs only a wake-up.
                         self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
                     self._inbox.append((propose, data, timeout, made, reply))
@@ -117,7 +124,7 @@ class Bridge:
             task = asyncio.create_task(wrapped())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-            task.add_done_callback(partial(pass_on, reply))
+            task.add_done_callback(partial(self._answer, reply))
 
         def cancel() -> None:
             if not reply.done() and not self.callers.forked:
@@ -128,8 +135,35 @@ class Bridge:
         return reply, cancel
 
     def _schedule(self, callback: Callable[[], object]) -> None:
+        def run() -> None:
+            with self._lock:
+                self._scheduled.discard(run)
+            callback()
+
         with self._lock:
-            self._running_loop().call_soon_threadsafe(callback)
+            self._recall()
+            self._running_loop().call_soon_threadsafe(run)
+            self._scheduled.add(run)
+
+    def _recall(self) -> None:
+        if self.loan:
+            self.loan.recall()
+
+    def _answer(self, reply: Reply[Any], source: asyncio.Future[Any]) -> None:
+        """The loan is ready before the caller wakes, or its next call would always come first."""
+        loan = self.lend() if self.lend and self._is_idle() else None
+        if loan:
+            with self._lock:
+                self.loan = loan
+                if not self._is_idle():
+                    loan.recall()
+        pass_on(reply, source)
+        if loan:
+            loan.wait_for_return()
+            self.loan = None
+
+    def _is_idle(self) -> bool:
+        return not (self._inbox or self._taken or self._tasks or self._scheduled or self._closing)
 
     def run(self, work: Callable[[], Awaitable[T]]) -> T:
         reply, cancel = self.spawn(work)
@@ -171,7 +205,9 @@ class Bridge:
             self._loop = None
             self._take()
         while self._taken:
-            self._taken.popleft()[-1].finish(None, NotCommitted("the node was closed first"))
+            self._taken.popleft()[-1].finish(
+                None, NotCommitted(f"the {self._noun} was closed first")
+            )
 
     def _take(self) -> None:
         with self._lock:
@@ -208,14 +244,16 @@ class Bridge:
             except Exception as error:
                 reply.finish(None, error)
                 continue
-            if timeout is None:
+            if self.lend and not taken and not in_order:
+                source.add_done_callback(partial(self._answer, reply))
+            elif timeout is None:
                 in_order.append((reply, source))
             else:
                 source.add_done_callback(partial(pass_on, reply))
         pass_on_in_order(in_order)
 
     def _remaining(self, timeout: float | None, waited: float) -> float:
-        limit = self._node.config.call_timeout if timeout is None else timeout
+        limit = self._timeout if timeout is None else timeout
         if not waited < limit:
             raise NotCommitted(f"the backlog stayed full for {limit:g} s")
         return limit - waited

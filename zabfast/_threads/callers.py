@@ -31,8 +31,8 @@ class Callers:
             )
         if get_ident() in _node_threads:
             raise RuntimeError(
-                "a BlockingNode cannot be used from a node's own thread (inside apply, a query or "
-                "a future's callback): the node would wait for itself"
+                "a blocking node or client cannot be used from a node's own thread (inside apply, "
+                "a query or a future's callback): the node would wait for itself"
             )
 
     def wake(self, function: Callable[[], object]) -> None:

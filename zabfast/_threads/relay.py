@@ -10,7 +10,7 @@ from zabfast.errors import Stopped
 
 def pass_on(reply: Reply[Any], source: asyncio.Future[Any]) -> None:
     if source.cancelled():
-        reply.finish(None, Stopped("the node was closed"))
+        reply.finish(None, Stopped("it was closed"))
     elif (error := source.exception()) is not None:
         reply.finish(None, error)
     else:

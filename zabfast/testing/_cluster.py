@@ -11,9 +11,11 @@ from zabfast._membership import Membership
 from zabfast._native.wire.frame import MEMBERSHIP, Frame
 from zabfast._native.wire.zxid import show
 from zabfast._summary import decode_entry
+from zabfast.caller import M
+from zabfast.client import Client
 from zabfast.config import Config
 from zabfast.errors import Stopped, ZabError
-from zabfast.node import M, Node
+from zabfast.node import Node
 from zabfast.testing._audit import Audit, Divergence
 from zabfast.testing._disk import Disk
 from zabfast.testing._loop import VirtualLoop
@@ -23,6 +25,10 @@ from zabfast.testing._process import Process, address_of
 R = TypeVar("R")
 
 _PATIENCE_SECONDS = 60
+_FIRST_CLIENT_HOST = 2**31  # beyond every node's id
+
+Party = int | Client[Any]
+"""A node's id, or a client."""
 
 
 class Cluster(Generic[M]):
@@ -59,6 +65,7 @@ class Cluster(Generic[M]):
         self._nodes: dict[int, Node[M]] = {}
         self._starting: dict[int, Node[M]] = {}
         self._processes: dict[int, Process] = {}
+        self._clients: dict[Client[Any], int] = {}  # and the host of each
         self._history: dict[int, Frame] = {}  # all that was ever applied, by previous zxid
         self._failure: asyncio.Future[None] = self._loop.create_future()
 
@@ -87,6 +94,17 @@ class Cluster(Generic[M]):
                 return max(leaders)[1]
             await asyncio.sleep(0.01)
 
+    async def client(self, machine_class: type[M] | None = None, **settings: Any) -> Client[M]:
+        """Start a client, on a host of its own. Keywords go to `Client`."""
+        secret = self._settings.get("client_secret") or self._settings.get("secret")
+        addresses = [address_of(id) for id in self._members()]
+        client = Client(addresses, cast(type[M], machine_class), **{"secret": secret, **settings})
+        host = self._clients[client] = _FIRST_CLIENT_HOST + len(self._clients)
+        disk = Disk(Random(0))  # which it never uses
+        process = self._processes[host] = Process(host, self._network, disk, lambda *_: None)
+        await client._start(process, process.sockets, process.random)
+        return client
+
     # Faults
 
     async def start(self, id: int) -> Node[M]:
@@ -114,8 +132,12 @@ class Cluster(Generic[M]):
         await self.start(id)
         return address_of(id)
 
-    def kill(self, id: int) -> None:
+    def kill(self, id: Party) -> None:
         """As SIGKILL: its connections close, and the page cache survives."""
+        if isinstance(id, Client):
+            self._processes[self._host_of(id)].die()
+            id._agent.stop("the client was killed")
+            return
         replica = self[id]._replica if id in self._nodes else None
         if replica and replica.stopped and replica.halted and id not in self._removed:
             self._on_halt(id, replica.stopped)  # here, or a restart would hide it
@@ -137,18 +159,22 @@ class Cluster(Generic[M]):
         self.kill(id)
         self._disks[id] = Disk(Random(self.random.random()))
 
-    def pause(self, id: int, seconds: float) -> None:
-        self._processes[id].paused_until = self._loop.time() + seconds
+    def pause(self, id: Party, seconds: float) -> None:
+        self._processes[self._host_of(id)].paused_until = self._loop.time() + seconds
 
-    def partition(self, *groups: Iterable[int]) -> None:
-        """Let nodes talk only within their group. Those left out form one more."""
-        side = {id: index for index, group in enumerate(groups) for id in group}
-        pairs = permutations(self._disks, 2)
+    def partition(self, *groups: Iterable[Party]) -> None:
+        """Let nodes talk only within their group. Those left out form one more.
+
+        A client that is in no group reaches every node.
+        """
+        side = {self._host_of(id): index for index, group in enumerate(groups) for id in group}
+        pairs = permutations(self._disks.keys() | side.keys(), 2)
         self._network.set_blocked({(a, b) for a, b in pairs if side.get(a) != side.get(b)})
 
-    def block(self, source: int, target: int) -> None:
+    def block(self, source: Party, target: Party) -> None:
         """Stop traffic in one direction."""
-        self._network.set_blocked(self._network.blocked | {(source, target)})
+        pair = self._host_of(source), self._host_of(target)
+        self._network.set_blocked(self._network.blocked | {pair})
 
     def heal(self) -> None:
         self._network.set_blocked(set())
@@ -207,6 +233,8 @@ class Cluster(Generic[M]):
         done, _ = await asyncio.wait(
             (task, self._failure), timeout=seconds, return_when=asyncio.FIRST_COMPLETED
         )
+        for client in self._clients:
+            self.kill(client)
         for id in self._nodes:
             self.kill(id)
         if self._failure.done():
@@ -252,6 +280,9 @@ class Cluster(Generic[M]):
         for id in self._members():
             if history and self[id].status().applied == history[-1].last:
                 audit.compare_replica(id, cast(Any, self[id].machine))
+
+    def _host_of(self, party: Party) -> int:
+        return self._clients[party] if isinstance(party, Client) else party
 
     def _is_running(self, id: int) -> bool:
         return id in self._nodes and not self[id]._replica.stopped

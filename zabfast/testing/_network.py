@@ -191,6 +191,9 @@ class Socket(asyncio.Transport):
         if self._arrived:
             self._network.loop.call_soon(self.process.run, self._read)
 
+    def get_write_buffer_size(self) -> int:
+        return 0
+
     def set_write_buffer_limits(self, high: Any = None, low: Any = None) -> None:
         pass
 

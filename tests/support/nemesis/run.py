@@ -6,8 +6,8 @@ from contextlib import suppress
 from random import Random
 from unittest.mock import patch
 
-from support.checked import CheckedCluster
-from support.nemesis import drift, machines
+from support.checked import CheckedCluster, Digest
+from support.nemesis import drift, machines, remote
 from support.nemesis.clients import Clients
 from support.nemesis.faults import Faults
 from support.nemesis.hosts import Hosts
@@ -22,6 +22,7 @@ from zabfast._protocol import broadcast, learner_handler
 from zabfast._storage.segment import Segment
 
 STEPS = 16
+CLIENT_SEEDS = 1_000_000  # from here on, histories have clients outside the cluster too
 
 # A run that reaches none of one of these has not tested it.
 RARE_PATHS = (
@@ -63,6 +64,9 @@ class History:
     def __init__(self, seed):
         self.random = random = Random(f"nemesis {seed}")
         self.kind = machines.choose(random)
+        has_remote = seed >= CLIENT_SEEDS
+        if has_remote:
+            self.kind = random.choice((Digest, Digest, machines.LongDigest, None))
         self.cluster = cluster = CheckedCluster(
             self.kind and self.make_machine,
             voters=random.choice((1, 2, 3, 3, 3, 3, 3, 4, 5, 5)),
@@ -85,6 +89,9 @@ class History:
         if self.kind in drift.KINDS:
             self.drift = drift.Drift(world, self.clients, self.kind)
             weights |= self.drift.weights
+        self.remote = remote.RemoteClients(cluster, random) if has_remote else None
+        if self.remote:
+            weights |= self.remote.weights
         # Each seed leaves out some kinds of fault, so that the rest go deeper.
         self.weights = {
             fault: n for fault, n in weights.items() if random.random() < 0.4
@@ -133,15 +140,20 @@ class History:
             await world.await_leader(0.3)
         victim = world.victim()
         if random.random() < 0.8:
-            await self.clients.load(victim)
+            await self.load(victim)
             [fault] = random.choices(list(self.weights), list(self.weights.values()))
             if lasting := fault(victim):
                 await lasting
-        await self.clients.load(victim)
+        await self.load(victim)
         self.hosts.check_statuses()
         if random.random() < 0.1:
             await self.clients.require_progress()
         await asyncio.sleep(random.choice((0, world.moment(), world.moment(), 0.1, 0.1, 1.3)))
+
+    async def load(self, victim):
+        await self.clients.load(victim)
+        if self.remote:
+            await self.remote.load()
 
     async def calm(self):
         """Once faults end, every member must take writes. Only lost disks need an operator."""
@@ -151,6 +163,8 @@ class History:
             cluster.kill(host)  # so that the damage is found now
         while not await self.is_serving():
             await self.clients.stop_subscribers()
+            if self.remote:
+                await self.remote.retire(serving=False)
             if not await self.operators.recover():
                 raise NoSurvivor
         for host in set(cluster.running) - set(cluster.members):
@@ -164,6 +178,8 @@ class History:
                 except (zabfast.OutcomeUnknown, zabfast.NotCommitted, zabfast.Stopped):
                     if id in cluster.members:
                         raise
+        if self.remote:
+            await self.remote.retire(serving=True)
 
     async def is_serving(self):
         """With too few disks left it may stop. If it goes on, reads show that it lost nothing."""

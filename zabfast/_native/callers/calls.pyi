@@ -1,8 +1,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import final
+from typing import Any, final
 
 from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.parts import Part
 
 @final
 class Calls:
@@ -14,6 +15,19 @@ class Calls:
     def overdue(self, now: float) -> bool: ...
     def expire(self, now: float, error_type: type, reason: str, cause: object = None) -> float: ...
     def answer(self, frame: Frame, results: Sequence[object] | None) -> None: ...
+    def answer_to(
+        self,
+        last: int,
+        results: list[Any] | None,
+        failures: dict[int, Exception] | None,
+        zxids: bool = False,
+    ) -> None: ...
+
+@final
+class Failure:
+    def __new__(cls, error: Exception) -> Failure: ...
+    @property
+    def error(self) -> Exception: ...
 
 @final
 class ApplyLoop:
@@ -26,3 +40,4 @@ class ApplyLoop:
         pulse: Callable[[], None],
     ) -> ApplyLoop: ...
     def run(self, frame: Frame, calls: Calls | None) -> None: ...
+    def run_parts(self, frame: Frame, parts: list[Part]) -> list[list[Any]]: ...

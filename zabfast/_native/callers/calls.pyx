@@ -81,6 +81,25 @@ cdef class Calls:
                 index += call.count
         self.notify_soon()
 
+    def answer_to(self, zxid_t last, list results, dict failures, bint zxids=False):
+        """Answer the calls of a client's part, which ends at `last`, as its member reported.
+
+        `results` and `failures` go by call. With `zxids`, each result is its entry's zxid.
+        """
+        cdef zxid_t zxid = last + 1 - self.entries
+        cdef Py_ssize_t index
+        cdef Pending call
+        for index in range(len(self.waiting)):
+            call = <Pending>self.waiting[index]
+            if failures and index in failures:
+                call.reject(failures[index])
+            elif call.count != SINGLE:
+                call.resolve(range(zxid, zxid + call.count))
+            else:
+                call.resolve(zxid if zxids else None if results is None else results[index])
+            zxid += 1 if call.count == SINGLE else call.count
+        self.notify_soon()
+
     def _notify(self):
         success = self.loop.create_future()
         success.set_result(None)
@@ -108,6 +127,16 @@ cdef class Calls:
 
 cdef zxids_of(Frame frame, size_t start, size_t count):
     return range(frame.header.first + start, frame.header.first + start + count)
+
+
+@cython.final
+cdef class Failure:
+    """Stands among results for a call that raised."""
+
+    cdef readonly object error
+
+    def __cinit__(self, error):
+        self.error = error
 
 
 @cython.final
@@ -151,6 +180,28 @@ cdef class ApplyLoop:
                     call.reject(failure)
                 index += call.count
         calls.notify_soon()
+
+    def run_parts(self, Frame frame not None, list parts not None):
+        """Apply a frame of clients' calls. Gives a list for each part, with a result a call."""
+        cdef uint32_t index, start = 0, count
+        outcomes = []
+        for part in parts:
+            count, results = part.count, []
+            if count > frame.header.count - start:
+                raise ValueError("these are not the frame's parts")
+            if part.bulk:
+                failure = self.run_many(frame, start, count)
+                results.append(None if failure is None else Failure(failure))
+            else:
+                for index in range(start, start + count):
+                    try:
+                        results.append(self.run_one(frame, index))
+                    except Exception as error:
+                        failure = self.as_apply_error(error, frame.header.first + index)
+                        results.append(Failure(failure))
+            outcomes.append(results)
+            start += count
+        return outcomes
 
     cdef inline run_one(self, Frame frame, uint32_t index):
         if index & PULSE_CHECK_MASK == PULSE_CHECK_MASK:

@@ -8,6 +8,7 @@ cdef enum:
     MESSAGE = 0  # the one kind of packet that is not a frame
     MAX_PAYLOAD = 1 << 24
     MAX_COUNT = 1 << 24
+    MAX_SHARES = 1 << 12
     RAGGED = MAX_PAYLOAD + 1  # the stride of entries that differ in size
 
 
@@ -34,12 +35,33 @@ cdef struct Header:
     uint32_t stride
 
 
+cdef struct Share:  # a row of the table that ends a frame of clients' calls
+    uint64_t session
+    uint64_t sequence
+    uint64_t confirmed
+    uint32_t count
+    uint32_t bulk
+
+
 cdef inline size_t padded(size_t size) noexcept nogil:
     return (size + 7) & ~<size_t>7
 
 
 cdef inline size_t frame_size(size_t payload, size_t count, uint32_t stride) noexcept:
     return sizeof(Header) + padded(payload) + (padded(4 * count) if stride == RAGGED else 0)
+
+
+cdef inline uint32_t client_origin() noexcept:
+    return 0x80000001U  # beyond every node's id, and the leader's own origin
+
+
+cdef inline Share* shares_of(const Header* header) noexcept:
+    return <Share*>(<char*>header + frame_size(header.payload, header.count, header.stride))
+
+
+cdef inline size_t share_count(const Header* header) noexcept:
+    cdef size_t entries_end = frame_size(header.payload, header.count, header.stride)
+    return (header.envelope.size - entries_end) // sizeof(Share)
 
 
 cdef inline zxid_t last_of(const Header* header) noexcept:

@@ -6,7 +6,9 @@ TRIM: int
 SESSION: int
 CHECKPOINT: int
 VERDICT: int
+ROLL: int
 MAX_ENTRY_BYTES: int
+CLIENT_ORIGIN: int
 
 @final
 class Frame:

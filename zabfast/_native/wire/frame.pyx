@@ -2,7 +2,8 @@
 
 The same bytes go to the log and to every follower. Behind the `Header` (little-endian) come the
 entries back to back and then, only if they differ in size, a uint32 for where each one ends.
-Both parts are padded to 8 bytes. A frame belongs to one epoch and is never split or merged.
+Both are padded to 8 bytes, and `parts` adds a table to a frame of clients' calls. A frame belongs
+to one epoch and is never split or merged.
 """
 
 cimport cython
@@ -18,8 +19,9 @@ import xxhash
 
 from zabfast.errors import ProtocolError
 
-DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT = 1, 2, 3, 4, 5, 6
+DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT, ROLL = 1, 2, 3, 4, 5, 6, 7
 MAX_ENTRY_BYTES = MAX_PAYLOAD
+CLIENT_ORIGIN = client_origin()
 
 cdef object xxh3 = xxhash.xxh3_64_intdigest
 
@@ -167,17 +169,45 @@ cdef size_t check_header(const char* packet) except 0:
     if header.envelope.checksum != checksum_envelope(packet, sizeof(Header)):
         raise ProtocolError("a frame's header fails its checksum")
     if not (
-        DATA <= header.envelope.kind <= VERDICT
+        DATA <= header.envelope.kind <= ROLL
         and 1 <= header.count <= MAX_COUNT
         and header.payload <= MAX_PAYLOAD
         and (header.stride == RAGGED or <uint64_t>header.stride * header.count == header.payload)
-        and header.envelope.size == frame_size(header.payload, header.count, header.stride)
+        and has_right_size(&header)
     ):
         raise ProtocolError("a frame's header contradicts itself")
     # Whatever enters the log must also fit in a snapshot's header and in messages.
     if (header.first | header.session | header.sequence) >> 63:
         raise ProtocolError("a frame's numbers are out of range")
     return header.envelope.size
+
+
+cdef bint has_right_size(const Header* header) except -1:
+    cdef size_t entries_end = frame_size(header.payload, header.count, header.stride)
+    if header.envelope.size <= entries_end:
+        return header.envelope.size == entries_end
+    return (
+        header.origin == client_origin()
+        and header.envelope.kind == DATA
+        and header.session == header.sequence == 0
+        and (header.envelope.size - entries_end) % sizeof(Share) == 0
+        and share_count(header) <= min(header.count, <uint32_t>MAX_SHARES)
+    )
+
+
+cdef int check_shares(const Header* header) except -1:
+    cdef Share* shares = shares_of(header)
+    cdef size_t index
+    cdef uint64_t entries = 0
+    for index in range(share_count(header)):
+        entries += shares[index].count
+        if (shares[index].session | shares[index].sequence) >> 63 or not (
+            shares[index].count and shares[index].confirmed < shares[index].sequence
+        ):
+            raise ProtocolError("a part's numbers are out of range")
+    if entries and entries != header.count:
+        raise ProtocolError("a frame's parts do not add up")
+    return 0
 
 
 cdef Frame check_body(bytearray buffer):
@@ -193,6 +223,8 @@ cdef Frame check_body(bytearray buffer):
             disordered |= ends[index] < ends[index - 1]
         if disordered or ends[count - 1] != frame.header.payload:
             raise ProtocolError("a frame's entries do not add up")
+    if frame.header.origin == client_origin():
+        check_shares(frame.header)
     if frame.header.envelope.kind == TRIM:
         if frame.header.payload != 8 or (<uint64_t*>frame.payload())[0] >> 63:
             raise ProtocolError("a trim does not hold a zxid")

@@ -56,8 +56,9 @@ cdef class Inbox:
 
     def trust(self):
         """Take frames and large messages from now on."""
-        self.scratch = self.scratch + allocate(SCRATCH_BYTES - len(self.scratch))
-        self.trusted = True
+        cdef bytearray scratch = allocate(SCRATCH_BYTES)  # left untouched, it takes no memory
+        memcpy(PyByteArray_AS_STRING(scratch), PyByteArray_AS_STRING(self.scratch), self.end)
+        self.scratch, self.trusted = scratch, True
 
     def space(self):
         """Always a view: asyncio's TLS reads into slices of it, and a bytearray's are copies."""

@@ -1,0 +1,64 @@
+"""What the commands that run a server have in common."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from enum import StrEnum
+from typing import Annotated, Any, Protocol
+
+import typer
+import uvloop
+
+log = logging.getLogger("zabfast")
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+LogLevel = Annotated[
+    Level, typer.Option(envvar="ZABFAST_LOG_LEVEL", case_sensitive=False, help="The least to log.")
+]
+
+
+class Server(AbstractAsyncContextManager[Any], Protocol):
+    async def wait_stopped(self) -> None: ...
+
+
+def start_logging(level: Level) -> None:
+    logging.basicConfig(level=level.name, format="%(asctime)s %(levelname)s %(message)s")
+
+
+def run_in_foreground(server: Server, *around: AbstractAsyncContextManager[Any]) -> None:
+    """Until SIGTERM or Ctrl-C. It raises if the server halts by itself."""
+    # A connection takes a descriptor, and the usual soft limit is only 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.freeze()  # full collections then skip all that the imports made
+    uvloop.run(_run(server, around))
+
+
+async def _run(server: Server, around: tuple[AbstractAsyncContextManager[Any], ...]) -> None:
+    signalled = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    serving = asyncio.create_task(_serve(server, around))
+    ends = serving, asyncio.create_task(signalled.wait())
+    await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    serving.cancel()  # also while it starts, which can mean a long wait for its own name
+    with suppress(asyncio.CancelledError):
+        await serving
+    log.info("stopped")
+
+
+async def _serve(server: Server, around: tuple[AbstractAsyncContextManager[Any], ...]) -> None:
+    async with AsyncExitStack() as stack:
+        for each in (*around, server):
+            await stack.enter_async_context(each)
+        await server.wait_stopped()

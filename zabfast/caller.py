@@ -1,0 +1,188 @@
+"""The calls that a `Node` and a `Client` have in common."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
+
+from zabfast._native.wire.batch import Batch
+from zabfast._replicated.dispatch import caller, encode_call
+from zabfast.errors import Stopped
+from zabfast.machine import StateMachine
+from zabfast.status import Status
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+M = TypeVar("M", bound=StateMachine | None)
+P = ParamSpec("P")
+R = TypeVar("R")
+Bytes = bytes | bytearray | memoryview
+
+if TYPE_CHECKING:
+
+    class Outcome(asyncio.Future[R], Coroutine[Any, Any, R]):
+        """A call's future, which `create_task` takes too."""
+
+
+class Engine(Protocol):
+    """A running node or client."""
+
+    @property
+    def propose(self) -> Callable[..., asyncio.Future[Any]]: ...
+    @property
+    def propose_many(self) -> Callable[..., asyncio.Future[range]]: ...
+    @property
+    def sync(self) -> Callable[..., asyncio.Future[int]]: ...
+    @property
+    def has_room(self) -> Callable[[], bool]: ...
+    def next_progress(self) -> Awaitable[None]: ...
+    def status(self) -> Status: ...
+
+
+class _NotStarted:
+    """Stands in for the engine, so that the hot calls need no check of their own."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Stopped("it has not started: use `async with`, or await its `start()`")
+
+
+NOT_STARTED: Any = _NotStarted()
+
+
+class Caller(ABC, Generic[M]):
+    """Code that is written for one takes a `Node` or a `Client`.
+
+    A `timeout` is in seconds. None means `call_timeout`, and `math.inf` waits for ever.
+    """
+
+    _engine: Engine = NOT_STARTED
+    _encoder: object  # a machine, by whose class calls are encoded
+
+    @abstractmethod
+    async def start(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def status(self) -> Status:
+        return self._engine.status()
+
+    def _begin(self, engine: Engine) -> None:
+        """It spares each of the hot calls a Python frame. Overrides are left alone."""
+        self._engine, call = engine, caller(self._encoder, engine.propose)
+        for name, native in ("propose", engine.propose), ("call", call), ("sync", engine.sync):
+            if getattr(type(self), name) is getattr(Caller, name):
+                vars(self)[name] = native
+
+    # Writing
+
+    def propose(self, data: Bytes, timeout: float | None = None) -> asyncio.Future[Any]:
+        """Replicate an entry. Gives `apply`'s result, or the zxid with no machine.
+
+        The entry takes its place in the order now, whether or not the result is awaited.
+        """
+        return self._engine.propose(data, timeout)
+
+    def propose_many(
+        self, entries: "Iterable[Bytes] | NDArray[Any]", timeout: float | None = None
+    ) -> asyncio.Future[range]:
+        """Replicate all of the entries or none, an array's by row. Gives their zxids."""
+        return self._engine.propose_many(entries, timeout)
+
+    @overload
+    def call(
+        self,
+        command: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> "Outcome[R]": ...
+    @overload
+    def call(
+        self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> "Outcome[R]": ...
+    def call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> "Outcome[R]":
+        """Run a `@command` of a `Replicated` machine on every replica. Gives its result."""
+        data, timeout = encode_call(self._encoder, command, args, kwargs)
+        return cast("Outcome[R]", self._engine.propose(data, timeout))
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the backlog would take the next call, whatever its size."""
+        return self._engine.has_room()
+
+    async def writable(self) -> None:
+        """Wait until `has_room`."""
+        while not self.has_room:
+            await self._engine.next_progress()
+
+    # Reading
+
+    def sync(self, timeout: float | None = None) -> asyncio.Future[int]:
+        """Wait until reads here show every write acknowledged anywhere before the call."""
+        return self._engine.sync(timeout)
+
+    @overload
+    async def read(
+        self, query: Callable[Concatenate[M, ...], R], /, *args: Any, stale: bool, **kwargs: Any
+    ) -> R: ...
+    @overload
+    async def read(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> R: ...
+    @overload
+    async def read(
+        self, query: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    async def read(self, query: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        """Run a `@query` of a `Replicated` machine, after a `sync()` unless `stale`."""
+        stale = bool(kwargs.pop("stale", False))
+        return await self._read(query, args, kwargs, stale)
+
+    def subscribe(self, after: int = 0) -> AsyncIterator[Batch]:
+        """Every committed entry beyond the zxid `after`, in order, or else `Compacted`.
+
+        A position that this log has never held is a ValueError.
+        """
+        return self._subscribe(check_zxid(after))
+
+    @abstractmethod
+    async def _read(
+        self, query: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any], stale: bool
+    ) -> R: ...
+
+    @abstractmethod
+    def _subscribe(self, after: int) -> AsyncIterator[Batch]: ...
+
+
+def check_zxid(zxid: int) -> int:
+    if not isinstance(zxid, int) or not 0 <= zxid < 2**63:
+        raise ValueError(f"{zxid!r} is not a zxid")
+    return zxid
