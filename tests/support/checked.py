@@ -86,6 +86,7 @@ class CheckedCluster(Cluster):
         self._leaders = {}
         self._memberships = []  # the latest committed, then each proposed since
         self._former_disks = []
+        self._judged_halts = {}
         self._versions = Counter()  # the newest that each id has started with
         self._starting_host = None
         self._loop.set_exception_handler(self._on_loop_error)
@@ -409,6 +410,9 @@ class CheckedCluster(Cluster):
                 self.require(not places, f"write {name} was refused, and applied")
 
     def _on_halt(self, host, error):
+        if self._judged_halts.get(host) is error:
+            return  # it is killed again, perhaps with the disk that excused it gone
+        self._judged_halts[host] = error
         cause = error.__cause__
         while cause and cause.__cause__:
             cause = cause.__cause__
