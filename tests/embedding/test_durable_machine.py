@@ -135,7 +135,7 @@ async def test_data_that_does_not_belong_with_the_log_is_refused(tmp_path):
         node.machine.copy_to("old")
         await pay(node, 200)
         await until(lambda: node._replica.oldest, "the log to be cut")
-    with pytest.raises(zabfast.ConfigError, match="belongs with another data_dir"):
+    with pytest.raises(zabfast.ConfigError, match="belongs with another directory"):
         await zabfast.Node(replace(config, data_dir=tmp_path / "blank"), node.machine).start()
     node.machine.go_back_to("old")
     with pytest.raises(zabfast.ConfigError, match=r"had made entry .* durable"):

@@ -97,7 +97,7 @@ def _stand_in(status: Status, leaving: int) -> str | None:
 
 
 def _hint(error: Exception) -> str:
-    """A node hangs up without a word on those who do not get through its TLS."""
+    """Other servers, and nodes of release 0.1 that use TLS, hang up without a word."""
     if isinstance(error, ConnectionError) and not isinstance(error, ConnectionRefusedError):
         return ". Is it a peer port, and do the node and this command agree on TLS and its CA?"
     return ""

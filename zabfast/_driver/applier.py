@@ -61,7 +61,7 @@ class Applier:
         if store.identity.fault is not Fault.DAMAGED:  # whose log will come back from a leader
             raise ConfigError(
                 f"the machine's data has applied entry {show(covered)}, which is not in this node's"
-                " log: it belongs with another data_dir. Move it aside, or bring that one back"
+                " log: it belongs with another directory. Move it aside, or bring that one back"
             )
         return 0
 
@@ -137,8 +137,8 @@ class Applier:
         elif machine.covered < flushed:
             raise ConfigError(
                 f"the machine's data ends at entry {show(machine.covered)}, but it had made entry"
-                f" {show(flushed)} durable. Bring that data back, or move it and the data_dir aside"
-                " so that the node starts blank"
+                f" {show(flushed)} durable. Bring that data back, or move it and the directory"
+                " aside so that the node starts blank"
             )
         else:
             machine.resume(summary)
