@@ -92,6 +92,17 @@ async def test_a_change_of_leader_neither_loses_nor_gains_time(c, jump):
     assert await stamp(c, 2) - before == pytest.approx(c.now - began, abs=0.05)
 
 
+@scenario
+async def test_a_leader_that_has_just_started_takes_the_time_from_a_voter_that_has_it(c):
+    c.disk(2).clock_error = -YEAR
+    await asyncio.sleep(100)
+    crash(c, 1, 3)
+    await c.start(3)
+    assert await c.leader() == 3
+    before = c[2].now()
+    assert await stamp(c, 2) == pytest.approx(before, abs=2 * MAX_SKEW_SECONDS)
+
+
 @scenario(voters=1, seeds=1)
 async def test_a_small_lead_over_the_clocks_is_given_back_slowly(c):
     c.disk(1).clock_error = -0.3

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from support.schedules import crash, scenario, start, stays_leaderless
+from support.schedules import crash, log_alone, scenario, start, stays_leaderless
 
 from zabfast import ConfigError, DataDamaged, Stopped
 
@@ -136,3 +136,20 @@ async def test_a_kill_and_then_a_power_cut_in_the_next_start_leave_the_state_rea
             c.kill(1)
             await c.start(1)
             await c[1].sync()
+
+
+@scenario(snapshot_bytes=1 << 16)
+async def test_covered_rot_does_not_bring_back_the_truncated_entry_behind_it(c):
+    await c.write(1, size=60_000)
+    covered = await c.write(1, size=6000)  # in a new segment, with room for the next
+    entry = c.writes[-1].entries[0][:16]
+    await c.until(lambda: c.store(1).snapshot_zxid == covered)
+    await log_alone(c, 1)
+    await c.write(2)
+    await c.settle()
+    assert c.reached["TRUNC"]
+    crash(c, 1)
+    [inode] = [each for each in c.disk(1).entries.values() if entry in each.durable]
+    c.rot(1, inode, inode.durable.index(entry))
+    await c.start(1)
+    assert not c.reached["damage"]

@@ -6,9 +6,11 @@ import math
 import pytest
 from support.schedules import attempt, crash, cut, scenario, start, undisturbed
 
-from zabfast import NotCommitted, OutcomeUnknown, Stopped
+from zabfast import NotCommitted, OutcomeUnknown, Replicated, Stopped, command
 from zabfast._storage.snapshot import SnapshotReader
 from zabfast._storage.store import Store
+from zabfast.errors import OutOfDescriptors
+from zabfast.testing import Cluster
 
 
 def summary(c, id):
@@ -101,6 +103,24 @@ async def test_a_lone_voter_tells_of_its_own_stall(c):
     assert not c[1].status().ready
 
 
+class Tally(Replicated):
+    count: int = 0
+
+    @command
+    def add(self) -> None:
+        self.count += 1
+
+
+def test_closing_on_a_stalled_disk_waits_for_no_snapshot():
+    async def check(c):
+        await c[1].call(Tally.add)
+        c._disks[1].stalled_until = asyncio.get_running_loop().time() + 30
+        await attempt(c[1].call(Tally.add, timeout=2))
+        await asyncio.wait_for(c[1].close(), 5)
+
+    Cluster(Tally, voters=1).run(check)
+
+
 @scenario(voters=1, snapshot_bytes=1024)
 async def test_without_descriptors_writes_wait_and_then_go_on(c):
     c.process(1).directory.has_descriptors = False
@@ -139,6 +159,36 @@ async def test_a_follower_rides_out_a_lack_of_descriptors_on_its_loop(c, size):
     await c[1].sync()
 
 
+@scenario(voters=5, observers=1, snapshot_bytes=2048)
+async def test_a_truncation_forgets_nothing_of_a_snapshot_that_could_not_yet_be_opened(c):
+    crash(c, 3)
+    await c[1].remove(6)
+    for _ in range(10):
+        written = await c.write(1, size=600)
+    c.partition([3])
+    await c.start(3)
+    starved = [c.process(3).directory]
+
+    def lose_the_race(_, directory, name):
+        if directory in starved:
+            raise OutOfDescriptors
+
+    c.before(SnapshotReader, "__init__", lose_the_race)
+    c.heal()
+    await c.until(lambda: c.role(3).serving)
+    c.partition([1, 3])
+    c.write(1)
+    await c.until(lambda: c.store(3).durable > written)
+    crash(c, 1)
+    await c.write(2)
+    c.heal()
+    await asyncio.sleep(2)
+    starved.clear()
+    await c[3].sync()
+    assert c.reached["SNAP"] == 1 and c.reached["TRUNC"]
+    assert c.store(3).tail == c.store(2).tail
+
+
 @scenario
 async def test_an_idle_node_finds_that_its_directory_is_gone(c):
     await asyncio.sleep(1)
@@ -160,6 +210,33 @@ async def test_on_full_volumes_writes_wait_and_a_trim_passes_them(c):
     assert not c[2].status().ready
     waiting = c.write(2, size=50_000)
     await c[2].trim(last)
+    await waiting
+
+
+@scenario(machine=None, voters=1, snapshot_bytes=4096, backlog_bytes=100_000)
+async def test_waiting_writes_that_fill_the_backlog_keep_out_all_trims_but_one(c):
+    for _ in range(10):
+        last = await c.write(1, size=30_000)
+    c.disk(1).capacity = c.disk(1).used + 30_000
+    await asyncio.sleep(2)
+    waiting = c.write(1, size=100_000)
+    first, second = await asyncio.gather(c[1].trim(last), c[1].trim(last), return_exceptions=True)
+    assert first is None and "the backlog is full" in str(second)
+    await waiting
+
+
+@scenario(machine=None, observers=1, snapshot_bytes=4096)
+async def test_the_write_that_filled_the_volumes_is_not_resent_before_a_trim(c):
+    for _ in range(10):
+        last = await c.write(1, size=20_000)
+    await c.settle()
+    for id in c.voters:
+        c.disk(id).capacity = c.disk(id).used + 30_000
+    waiting = c.write(4, size=100_000)
+    await c.until(lambda: c.running == [4])
+    await start(c, *c.voters)
+    await asyncio.sleep(2)
+    await c[1].trim(last)
     await waiting
 
 

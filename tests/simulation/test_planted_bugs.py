@@ -60,7 +60,7 @@ BUGS = {
     "no deduplication": [
         (Broadcast, "propose_once", "frame.sequence == last + 1", "frame.sequence <= last + 1")
     ],
-    "no resend to a new leader": [(Backlog, "connect", "submit(sent.frame)", "pass")],
+    "no resend to a new leader": [(Backlog, "_send", "self._submit(sent.frame)", "pass")],
     "a barrier without its quorum round": [
         (Broadcast, "_send_probes", "self._probes.mark(self._id, self._probe)", "self._probe")
     ],

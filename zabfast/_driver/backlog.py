@@ -73,7 +73,7 @@ class Backlog:
         self._sent_calls = 0
         self._callers = 0  # an estimate: the calls that were in flight after the latest send
         self._sequence = 0
-        self._holding = False
+        self._holding = self._must_resend = False
 
     @property
     def held(self) -> int:
@@ -81,7 +81,13 @@ class Backlog:
 
     def trim(self, zxid: int, timeout: float | None) -> asyncio.Future[Any]:
         self._end_draft()
-        future = self.propose(zxid.to_bytes(8, "little"), timeout)
+        # Writes that wait for a trim may have filled the backlog, so one is let in regardless.
+        waived = self._gate.held if self._awaits_trim() else 0
+        self._gate.held -= waived
+        try:
+            future = self.propose(zxid.to_bytes(8, "little"), timeout)
+        finally:
+            self._gate.held += waived
         self._end_draft(TRIM)
         self.hold(self._holding)
         return future
@@ -95,10 +101,7 @@ class Backlog:
 
     def connect(self, submit: Callable[[Frame], None] | None) -> None:
         """Send to a new leader from now on, or to none."""
-        self._submit, self._opening = submit, False
-        if submit and self.session:
-            for sent in self._sent:
-                submit(sent.frame)
+        self._submit, self._opening, self._must_resend = submit, False, True
         self._send()
 
     def use_session(self, session: int | None) -> None:
@@ -223,6 +226,13 @@ class Backlog:
         if not self.session and self._submit and (self._unsent or self._sent) and not self._opening:
             self._opening = True
             self._open_session()
+        if self._must_resend and self._submit and self.session:
+            # These may be what filled the volumes. But no later frame can pass them.
+            if self._awaits_trim():
+                return
+            self._must_resend = False
+            for sent in self._sent:
+                self._submit(sent.frame)
         while self._unsent and self._submit and self.session:
             if self._holding and self._unsent[0].kind == DATA:
                 break
@@ -232,6 +242,12 @@ class Backlog:
             self._sent.append(_Sent(frame, calls, cost, self._clock()))
             self._callers = self._sent_calls = self._sent_calls + len(calls)
             self._submit(frame)
+
+    def _awaits_trim(self) -> bool:
+        """It is holding, and has no trim yet. An unsent one would be first in the queue."""
+        if not self._holding or (self._unsent and self._unsent[0].kind == TRIM):
+            return False
+        return all(sent.frame.kind == DATA for sent in self._sent)
 
     def _expire(self, now: float) -> float:
         self._end_draft()

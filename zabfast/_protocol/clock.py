@@ -48,6 +48,9 @@ class Clock:
         if is_leader and news.established and news.time:
             self._behind_since = None
             self._steer(news.time, leap=True)
+        elif not self.is_set and news.time > self.now():
+            # The log's last entry may be old, and this node may be about to lead.
+            self._base, self._since = news.time, self._monotonic()
 
     def forget(self, id: int) -> None:
         self._offsets.pop(id, None)

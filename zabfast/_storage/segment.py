@@ -104,6 +104,8 @@ class Segment:
                 # and after a failed sync they are marked clean all the same.
                 file.sync()
                 file.evict()
+            elif through <= covered:
+                covered = 0  # it can go whole, and the frame after the damage may be truncated
             reader = RecordReader(file, self._salt, FIRST_RECORD)
             while newest or self.last < through:
                 frame = next(reader, None)

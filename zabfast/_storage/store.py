@@ -7,6 +7,7 @@ waits for one change has also waited for all earlier ones.
 import logging
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from random import Random
 from typing import NamedTuple
@@ -170,6 +171,9 @@ class Store:
     def truncate(self, zxid: int) -> None:
         """Drop all frames after `zxid`. None may be applied, or still on its way to the disk."""
         summary = self.applied.copy()
+        if summary.zxid < self.snapshot_zxid:  # a leader's, which the machine has yet to load
+            with closing(self.open_snapshot()) as snapshot:
+                summary = self.summary_in(snapshot.header)
         while frames := self.read(summary.zxid, zxid):
             for frame in frames:
                 summary.record(frame)
