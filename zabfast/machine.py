@@ -63,6 +63,9 @@ class DurableMachine(StateMachine):
     too. `snapshot` is called only for a peer or a backup, and its iterator is read on a thread.
     """
 
+    activation_zxid: int = 0
+    """The zxid of the entry at which `activate_version` is called, which must store it likewise."""
+
     @abstractmethod
     def last_applied(self) -> int:
         """The zxid of the last entry whose changes its storage holds, or 0."""

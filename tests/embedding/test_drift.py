@@ -137,6 +137,23 @@ def test_two_replicas_that_differ_wait_for_the_third():
     play(scenario)
 
 
+def test_the_third_replica_decides_from_the_log_however_long_it_was_away():
+    async def scenario(cluster):
+        await filled(cluster)
+        leader = await cluster.leader()
+        cluster.kill(absent := leader % 3 + 1)
+        cluster[leader].machine.shelves.clear()
+        await cluster[leader].call(Stock.add, "bolt")
+        await cluster.until(lambda: all("differs" in str(it) for it in problems(cluster).values()))
+        for _ in range(200):
+            await cluster[leader].call(Stock.add, "bolt")
+        await cluster.start(absent)
+        await cluster.until(lambda: agree(cluster) and not any(problems(cluster).values()))
+        assert cluster[leader].machine.shelves == {"nut": 1, "bolt": 201}
+
+    play(scenario, snapshot_bytes=4096)
+
+
 @pytest.mark.parametrize("changed", [(1, 2), (1, 2, 3)])
 def test_a_replay_by_changed_code_is_caught_and_cannot_outvote_a_sound_replica(changed):
     async def scenario(cluster):

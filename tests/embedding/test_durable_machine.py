@@ -140,3 +140,43 @@ async def test_data_that_does_not_belong_with_the_log_is_refused(tmp_path):
     node.machine.go_back_to("old")
     with pytest.raises(zabfast.ConfigError, match=r"had made entry .* durable"):
         await node_of(config).start()
+
+
+class LedgerInCents(Ledger):
+    machine_version = 1
+
+    def activate_version(self, version):
+        with self.db:
+            self.db.execute("UPDATE accounts SET balance = 100 * balance")
+            self.record_activation()
+
+    def record_activation(self):
+        self.db.execute("UPDATE progress SET zxid = ?", [self.activation_zxid])
+
+
+async def test_after_a_crash_neither_a_migration_nor_a_refused_entry_runs_on_migrated_data(
+    tmp_path,
+):
+    [config] = configs(tmp_path, 1)
+    async with node_of(config) as node:
+        await pay(node, 10)
+        with pytest.raises(zabfast.ApplyError, match="not overdrawn"):
+            await node.propose(b'["ann", "bob", 11]')
+        shutil.copytree(config.data_dir, tmp_path / "first")
+    for crashed, next in ("first", "second"), ("second", "third"):
+        config = replace(config, data_dir=tmp_path / crashed)
+        async with zabfast.Node(config, LedgerInCents(config.data_dir / "sqlite")) as node:
+            await until(lambda: node.machine.active_version, "the activation")
+            assert await balance(node) == 1000
+            shutil.copytree(config.data_dir, tmp_path / next)
+
+
+async def test_a_migration_that_does_not_record_itself_halts_the_node(tmp_path):
+    [config] = configs(tmp_path, 1)
+    async with node_of(config) as node:
+        await pay(node, 10)
+    forgetful = LedgerInCents(config.data_dir / "sqlite")
+    forgetful.record_activation = lambda: None
+    with pytest.raises(zabfast.Stopped, match=r"must store self\.activation_zxid"):
+        async with zabfast.Node(config, forgetful) as node:
+            await asyncio.wait_for(node.wait_stopped(), 30)

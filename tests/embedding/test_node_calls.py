@@ -100,6 +100,22 @@ async def test_an_entry_that_halts_every_replica_can_be_skipped_and_the_rest_is_
             assert await node.read(Tally.count, "x") == 2
 
 
+async def test_a_newcomer_never_meets_an_entry_that_was_skipped(tmp_path):
+    [first] = configs(tmp_path, 1)
+    async with running([first], Fuse) as [node]:
+        await node.call(Fuse.add, "x")
+        with pytest.raises(zabfast.OutcomeUnknown) as halt:
+            await node.call(Fuse.blow)
+    zxid = int(re.search(r"\[(0x\w+)\]", str(halt.value))[1], 16)
+    async with running([replace(first, skip_entries=[zxid])], Fuse) as [node]:
+        await node.sync()
+    address = configs(tmp_path, 1)[0].voters[1]
+    second = replace(first, id=2, data_dir=tmp_path / "2", observers={2: address})
+    async with running([first, second], Fuse) as (node, newcomer):
+        await node.add_observer(2, address)
+        assert await newcomer.read(Tally.count, "x") == 1
+
+
 async def test_an_entry_can_be_skipped_in_the_middle_of_a_batch(tmp_path):
     cluster = configs(tmp_path, 1)
     async with running(cluster, BatchFuse) as [node]:

@@ -68,6 +68,9 @@ class Checkpoints:
         has_replayed = self._store.applied.zxid >= self._replay_end and not is_checking_replay
         return has_replayed and not self.suspicion
 
+    def is_disputed(self) -> bool:
+        return bool(self.suspicion or self._undecided)
+
     def on_entry(self, frame: Frame) -> None:
         tail = self._store.tail
         if frame.kind == CHECKPOINT and frame.last in (tail.checkpoint, tail.judged):

@@ -43,6 +43,7 @@ class DriftGuard:
         )
         self.checkpoints = Checkpoints(id, machine, store, self.repair, clock, self._tell_leader)
         self._donor = Donor(store, snapshotter, clock, send, self.checkpoints.is_sound)
+        snapshotter.is_disputed = self.checkpoints.is_disputed
         applier.on_engine_entry = self.checkpoints.on_entry
         applier.on_restored = self.checkpoints.on_replaced
 

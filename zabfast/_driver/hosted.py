@@ -85,7 +85,7 @@ class Hosted:
         if applied.membership.version > self.versions.active:
             self._machine.time, self.changed_at = applied.time / 1e6, applied.zxid
             if applied.zxid > self.covered:
-                self.versions.advance_to(applied.membership.version)
+                self.versions.advance_to(applied.membership.version, applied.zxid)
             else:
                 self.versions.begin_at(applied.membership.version)
 

@@ -3,7 +3,7 @@
 import inspect
 
 from zabfast.errors import ConfigError, Stopped
-from zabfast.machine import StateMachine
+from zabfast.machine import DurableMachine, StateMachine
 from zabfast.replicated import Replicated, keeper_of
 
 
@@ -56,11 +56,23 @@ class Versioned:
         elif not restoring:
             self._activate(version)
 
-    def advance_to(self, version: int) -> None:
+    def advance_to(self, version: int, zxid: int) -> None:
         if version > self.active:
             self._runnable(version)
-            self._activate(version)
+            if isinstance(self._machine, DurableMachine):
+                self._activate_durably(self._machine, version, zxid)
+            else:
+                self._activate(version)
             self.begin_at(version, restoring=True)
+
+    def _activate_durably(self, machine: DurableMachine, version: int, zxid: int) -> None:
+        machine.activation_zxid = zxid
+        self._activate(version)
+        if _defines(machine, "activate_version") and machine.last_applied() != zxid:
+            raise Stopped(
+                f"{self.name}.activate_version must store self.activation_zxid with its changes,"
+                " as apply stores a zxid. Otherwise it would run again after a crash"
+            )
 
     def _activate(self, version: int) -> None:
         try:

@@ -70,6 +70,8 @@ class Snapshotter:
         # With no machine, a snapshot is only a summary. These are the places where a trim can cut.
         self._marks: deque[LogSummary] = deque()
         self.holds_log = False  # a repair needs all that there is of it
+        self.is_disputed: Callable[[], bool] = lambda: False
+        """The log is then kept too, or a peer that was away would copy the state and back it."""
         self.problem: str | None = None
         self.taken = 0
         store.request_export = lambda then: handle(self.request_whole, store.applied.zxid, then)
@@ -156,7 +158,8 @@ class Snapshotter:
         if applied.zxid < max(store.snapshot_zxid, 1) or not machine.can_snapshot(applied):
             return
         for request in self._requests:
-            held = self.holds_log and request.purpose is Purpose.COMPACT
+            is_needed = self.holds_log or (not request.then and self.is_disputed())
+            held = is_needed and request.purpose is Purpose.COMPACT
             if request.at_least <= applied.zxid and not held:
                 self._job = job = _Job(applied.copy(), request.purpose)
                 if self._durable and job.purpose is Purpose.COMPACT:

@@ -81,7 +81,9 @@ class LearnerHandler:
         log, logged = self._log, self.promise.logged
         self.phase, self._sync_end = Phase.LOCATING, self._horizon()
         self.sent = min(logged, log.tail.zxid)
-        if logged < log.base:
+        # A blank node takes the snapshot even if the log is whole. Its code may be unable to run
+        # the oldest entries: they may have been skipped, or be of a version that is gone.
+        if logged < log.base or (not logged and log.snapshot_zxid):
             self.sent = log.snapshot_zxid
             self._reader.open_snapshot(self._begin_snapshot)
         elif logged >= log.cached_after:

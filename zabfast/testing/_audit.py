@@ -94,7 +94,7 @@ class Audit:
 def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:
     if frame.kind == MEMBERSHIP:
         machine.time, versions = frame.time / 1e6, Versioned(machine)
-        versions.advance_to(decode_entry(frame, Membership).version)
+        versions.advance_to(decode_entry(frame, Membership).version, frame.last)
         return ()
     batch = Batch(frame, False)
     machine.time = batch.time

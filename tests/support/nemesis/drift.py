@@ -39,7 +39,7 @@ class Durable(Compared, zabfast.DurableMachine):
 
     def __init__(self):
         super().__init__()
-        self.commits, self.zxid, self.stored_version = [], 0, 0
+        self.commits, self.zxid = [], 0
 
     def attach(self, commits, random):
         self.commits = commits
@@ -56,10 +56,9 @@ class Durable(Compared, zabfast.DurableMachine):
         return zxid
 
     def activate_version(self, version):
-        if version > self.stored_version:
-            super().activate_version(version)
-            self.stored_version = version
-            self._commit()
+        super().activate_version(version)
+        self.zxid = self.activation_zxid
+        self._commit()
 
     def last_applied(self):
         return self.zxid
@@ -68,14 +67,14 @@ class Durable(Compared, zabfast.DurableMachine):
         del self.commits[:-1]
 
     def snapshot(self):
-        return b"%b %d %d" % (super().snapshot(), self.zxid, self.stored_version)
+        return b"%b %d" % (super().snapshot(), self.zxid)
 
     def restore(self, source):
         self._load(source.read())
         self._commit()
 
     def _load(self, data):
-        *state, self.zxid, self.stored_version = map(int, data.split())
+        *state, self.zxid = map(int, data.split())
         self.count, self.crc, self.noise[0] = state
 
     def _commit(self):
