@@ -1,93 +1,33 @@
 """Measurements of machines whose state is large."""
 
-import runpy
-import time
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-import zabfast
-from rig import jobs
+from rig import jobs, large
 from rig.cluster import Cluster
 from rig.figures import Bench, Figures, require
-from rig.machines import Setup, Typed
-from zabfast._driver import judge
-
-_EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "sqlite_ledger.py"
-_GROWTH = 50_000  # records in one call, which is short enough to cause no election
-
-
-@dataclass
-class Record:
-    name: str
-    balance: int
-    tags: list[str]
-
-
-class Records(Typed):
-    records: dict[int, Record] = {}  # noqa: RUF012
-
-    @zabfast.command
-    def grow(self, count: int) -> None:
-        for key in range(len(self.records), len(self.records) + count):
-            self.records[key] = Record(f"record {key}", key, ["new"])
-
-
-async def _grow(node: jobs.Node, records: int) -> None:
-    judge.REST_FACTOR = 0  # or the next checkpoint would be a minute away
-    for _ in range(records // _GROWTH):
-        await node.call(Records.grow, _GROWTH, timeout=60)
-
-
-async def _write_through_both(node: jobs.Node) -> list[float]:
-    """One write at a time, until two snapshots and a checkpoint have begun and ended."""
-    store, waits = node._replica._store, []
-    begun, taken = node.status().applied, node.stats().snapshots_taken
-    while store.applied.judged < begun or node.stats().snapshots_taken < taken + 2:
-        began = time.monotonic()
-        await node.call(Typed.add, bytes(16 << 10), timeout=60)
-        waits.append(time.monotonic() - began)
-    return waits
+from rig.machines import Setup
 
 
 def longest_write(bench: Bench, records: int) -> Figures:
-    with bench.scratch() as root, Cluster(root, Setup(Records)) as cluster:
-        cluster.run(cluster.roles()[0], _grow, records=records)
+    settings = {"snapshot_bytes": 8 << 20}
+    with bench.scratch() as root, Cluster(root, Setup(large.Records), settings=settings) as cluster:
+        cluster.run(cluster.roles()[0], large.grow, records=records)
         cluster.settle()
-        cluster.run(leader := cluster.roles()[0], _grow, records=0)
-        waits = cluster.run(leader, _write_through_both)
+        cluster.run(leader := cluster.roles()[0], large.grow, records=0)
+        waits = cluster.run(leader, large.write_through_both)
         drifts = [cluster.run(id, jobs.stats).drifts for id in cluster.ids]
         require(not any(drifts), "a replica reported drift")
     return {"pause_ms": max(waits) * 1e3}
 
 
-def _ledger(directory: Path, megabytes: int = 0) -> Any:
-    """The example's machine. It notes how long it took to open."""
-    cls = runpy.run_path(str(_EXAMPLE))["Ledger"]
-    began = time.monotonic()
-    ledger = cls(directory)
-    ledger.opening_seconds = time.monotonic() - began
-    for _ in range(megabytes // 100):
-        with ledger.db:
-            ledger.db.execute("CREATE TABLE IF NOT EXISTS history (page BLOB)")
-            ledger.db.executemany("INSERT INTO history VALUES (randomblob(1e6))", [()] * 100)
-    return ledger
-
-
-async def _pay(node: jobs.Node, times: int) -> tuple[int, float]:
-    await jobs.closed_loop(partial(node.propose, b'["bank", "ann", 1]'), times // 100, 100)
-    return node.machine.balances()["ann"], node.machine.opening_seconds
-
-
 def sqlite_restart(bench: Bench, megabytes: int, transfers: int = 50_000) -> Figures:
     """From opening the database after a SIGKILL until the node is up to date."""
     with bench.scratch() as root:
-        _ledger(root / "sqlite", megabytes).db.close()
-        with Cluster(root, Setup(partial(_ledger, root / "sqlite")), voters=1) as cluster:
-            cluster.run(1, _pay, times=transfers)
+        large.ledger(root / "sqlite", megabytes).db.close()
+        with Cluster(root, Setup(partial(large.ledger, root / "sqlite")), voters=1) as cluster:
+            cluster.run(1, large.pay, times=transfers)
             cluster.kill(1)
             seconds = cluster.start(1)
-            balance, opening = cluster.run(1, _pay, times=0)
+            balance, opening = cluster.run(1, large.pay, times=0)
     require(balance == transfers, f"{balance} transfers are left of {transfers}")
     return {"restart_s": opening + seconds}

@@ -31,6 +31,7 @@ cdef extern from "Python.h":
 cdef enum:
     UNSHARED = -1
     PULSE_MASK = 0xFFFF
+    MAX_CACHED_LABEL = 1 << 12  # bytes
 
 cdef enum Action:
     SET, STORE, DROP  # by setattr, in the instance's dict, or not at all
@@ -340,7 +341,8 @@ cdef class Reader:
             label = self.get_tagged(tags.BYTES, UNSHARED)
             if self.classes is None and not self.lenient:
                 raise Malformed("a label holds a class")
-            layout = layout_of(tag, label, self.classes)
+            find = layout_of if len(label) <= MAX_CACHED_LABEL else layout_of.__wrapped__
+            layout = find(tag, label, self.classes)
             self.layouts.append(layout)
         if (tag == tags.RECORD) != (layout.names is not None):
             raise Malformed("a label is of the wrong kind")

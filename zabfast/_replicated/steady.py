@@ -8,6 +8,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from collections.abc import Set as AbstractSet
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -15,6 +16,7 @@ from zabfast._replicated import converters, scope
 from zabfast._replicated.records import is_record, record_of
 
 SETS, DEFAULTDICTS = 1, 2  # the kinds of a scope
+_orders: dict[int, list[Any]] = {}  # by the id of a set, which has no room for an attribute
 _COMPARABLE = {str}, {int}, {bytes}
 
 
@@ -22,6 +24,18 @@ def prepare(kinds: int) -> None:
     for steady, kind in (SortedSet, SETS), (SortedFrozenSet, SETS), (QuietDict, DEFAULTDICTS):
         if kind & kinds:
             scope.install(steady, kind)
+    if kinds & SETS and not _sorts_sets():
+        raise TypeError(
+            "this Python cannot keep a set in one order on every replica. Use dict[T, None], or put"
+            " `allow_sets = True` in the class if no command depends on a set's order"
+        )
+
+
+def _sorts_sets() -> bool:
+    """Some releases of 3.14 will not let a comprehension fill a subclass."""
+    with scope.Scope(SETS), suppress(TypeError):
+        return type({item + 1 for item in range(1)}) is type(set()) is SortedSet
+    return False
 
 
 def in_order(members: AbstractSet[Any]) -> list[Any]:
@@ -68,7 +82,7 @@ def _forgetting_order(method: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return method(self, *others)
         finally:
-            self._sorted = None
+            _orders.pop(id(self), None)
 
     return change
 
@@ -76,8 +90,10 @@ def _forgetting_order(method: Callable[..., Any]) -> Callable[..., Any]:
 class SortedSet(set[Any]):
     """A set of text or integers remembers its order, so that `pop` need not sort it again."""
 
-    __slots__ = ("_sorted",)
-    _sorted: list[Any] | None
+    __slots__ = ()
+
+    def __del__(self, forget: Callable[[int, None], object] = _orders.pop) -> None:
+        forget(id(self), None)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._order().copy())
@@ -111,15 +127,17 @@ class SortedSet(set[Any]):
         self.discard(item)
 
     def _order(self) -> list[Any]:
-        if not (order := getattr(self, "_sorted", None)):
+        if not (order := _orders.get(id(self))):
             order = in_order(self)
-            self._sorted = order if _comparable(order) else None
+            if _comparable(order):
+                _orders[id(self)] = order
         return order
 
     def _order_for(self, item: object) -> list[Any] | None:
-        order = getattr(self, "_sorted", None)
+        order = _orders.get(id(self))
         if order and type(order[0]) is not type(item):
-            order = self._sorted = None
+            del _orders[id(self)]
+            return None
         return order
 
 

@@ -5,6 +5,7 @@ Run under that release, this file writes the data again: `python library.py`.
 
 import asyncio
 import enum
+import inspect
 import shutil
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
@@ -70,7 +71,9 @@ class Library(zabfast.Replicated):
 
     @query
     def show(self) -> str:
-        return repr([getattr(self, name) for name in Library.__annotations__])
+        state = {name: getattr(self, name) for name in inspect.get_annotations(Library)}
+        state["notes"] = type(self.notes).__name__, [*self.notes.items()]  # whose repr varies
+        return repr(state)
 
 
 def config(directory):
