@@ -12,6 +12,8 @@ from support.schedules import scenario
 
 import zabfast
 from zabfast import _client_sessions, command, query
+from zabfast._clients import session
+from zabfast._driver import backlog
 from zabfast.testing import Cluster
 
 
@@ -137,6 +139,26 @@ def test_results_past_the_bound_are_lost_and_not_repeated(monkeypatch):
         outcomes = await asyncio.gather(*first, last, return_exceptions=True)
         assert [*map(type, outcomes)] == [zabfast.ResultLost, zabfast.ResultLost, int]
         assert await client.read(Shelf.names) == ["a", "b", "c"]
+
+    Cluster(Shelf).run(play)
+
+
+def test_a_lost_result_does_not_spread_to_the_next_session(monkeypatch):
+    monkeypatch.setattr(_client_sessions, "SESSION_RESULT_BYTES", 0)
+    monkeypatch.setattr(backlog, "_PIPELINE_FRAMES", 1)  # so that the second waits for the first
+
+    async def play(cluster):
+        client = await cluster.client(Shelf)
+        await client.call(Shelf.put, "a")
+        await asyncio.sleep(0.1)
+        cluster.block(member_of(client), client)
+        first = client.call(Shelf.put, "b")
+        await asyncio.sleep(0.01)
+        second = client.call(Shelf.put, "c")
+        monkeypatch.setattr(session, "_SAFE_SHARE", 0)  # its lease has all but run out
+        with pytest.raises(zabfast.ResultLost):
+            await first
+        assert await second == 3
 
     Cluster(Shelf).run(play)
 

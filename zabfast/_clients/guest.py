@@ -144,6 +144,8 @@ class Guest:
                     self._on_frame(packet)
         except ProtocolError as error:
             self.dismiss(str(error))
+        except Exception as error:  # such as MemoryError. The other guests must get their turns.
+            self.dismiss(f"serving it raised {error!r}")
         return True
 
     def _pause(self) -> None:

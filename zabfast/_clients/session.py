@@ -158,7 +158,7 @@ class Session:
 
     def _lose(self, sequence: int, zxid: int) -> None:
         self._on_progress(zxid)
-        while self._answered < sequence:
-            self._answered += 1
-            self.backlog.calls_numbered(self._answered).expire(math.inf, ResultLost, _LOST)
-            self.backlog.release()
+        for number in range(self._answered + 1, sequence + 1):
+            self._answered = number
+            self.backlog.calls_numbered(number).expire(math.inf, ResultLost, _LOST)
+            self.backlog.release()  # the last may begin a new session, and so new numbers
