@@ -4,7 +4,7 @@ This is the steady state. It takes frames, zxids and numbers, and knows nothing 
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from zabfast._native.broadcast.quorum import Quorum
 from zabfast._native.wire.frame import DATA, TRIM, Frame
@@ -35,7 +35,7 @@ class Broadcast:
         self._acks = self._probes = Quorum([context.id])  # until the first `recount`
         self._probe = 0
         self._barriers: deque[tuple[int, int, m.Reply]] = deque()  # (probe, origin, reply)
-        self._awaited: tuple[int, Callable[[], None]] | None = None
+        self._awaited: deque[tuple[int, Callback]] = deque()
         self._telling = False
 
     @property
@@ -60,7 +60,7 @@ class Broadcast:
 
     def when_committed(self, then: Callback) -> None:
         """Call back once the log is committed as far as it reaches now."""
-        self._awaited = self._log.tail.zxid, then
+        self._awaited.append((self._log.tail.zxid, then))
 
     # Proposals
 
@@ -123,9 +123,8 @@ class Broadcast:
             if learner.told < learner.awaited:
                 learner.tell(committed)
         self._tell_soon()
-        if self._awaited and self._awaited[0] <= committed:
-            (_, then), self._awaited = self._awaited, None
-            then()
+        while self._awaited and self._awaited[0][0] <= committed:
+            self._awaited.popleft()[1]()
 
     def _tell_soon(self) -> None:
         """Under load the next proposal carries the commit point, which saves a message."""

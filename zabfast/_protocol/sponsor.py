@@ -16,16 +16,19 @@ from zabfast._protocol.ports import Callback
 from zabfast._summary import encode_entry
 from zabfast.errors import ProtocolError
 
-_GATHERED_BYTES = 1 << 18  # an entry counts for one more. It holds fewer parts than a frame may.
+# A frame costs every replica far more than a call does. So while one is on its way to the disks,
+# calls gather for the next, until they take this many bytes.
+_WORTH_A_FRAME = 8192
 
 
 class Sponsor:
     def __init__(
         self, context: Context, broadcast: Broadcast, unless_ended: Callable[[Callback], Callback]
     ) -> None:
-        self._log, self._history, self._driver = context.log, context.history, context.driver
+        self._log, self._driver = context.log, context.driver
         self._vet, self._broadcast = context.settings.vet, broadcast
-        self._flush_when_idle = unless_ended(self._flush)
+        self._after_commit = unless_ended(self._on_committed)
+        self._uncommitted = 0  # frames
         self._gathered: list[Frame] = []
         self._gathered_bytes = 0
         self._sequences: dict[int, int] = {}  # of the sessions that have gathered frames
@@ -42,17 +45,13 @@ class Sponsor:
         if (self._sequences.get(session) or tail.clients.sequences.get(session)) != sequence - 1:
             return
         frame = self._vet(frame, tail.membership.version)
-        size = frame.size + frame.count
-        if self._gathered_bytes + size > _GATHERED_BYTES:
-            self._flush()
-        if not self._gathered:
-            if self._history.committed == self._log.tail.zxid:  # so a lone caller waits for nothing
-                self._broadcast.propose(frame)
-                return
-            self._driver.when_idle(self._flush_when_idle)
+        if frame.size >= _WORTH_A_FRAME:
+            self._flush()  # so that it is not copied
         self._gathered.append(frame)
-        self._gathered_bytes += size
+        self._gathered_bytes += frame.size
         self._sequences[session] = sequence
+        if not self._uncommitted or self._gathered_bytes >= _WORTH_A_FRAME:
+            self._flush()
 
     def on_request(self, origin: int, request: m.ChangeRoll | m.Renew) -> None:
         leases, now = self._log.tail.clients.leases, self._driver.monotonic()
@@ -86,3 +85,10 @@ class Sponsor:
             self._gathered, self._gathered_bytes, self._sequences = [], 0, {}
             self._driver.trace("gathered", frames)
             self._broadcast.propose(frames[0] if len(frames) == 1 else gather(frames))
+            self._uncommitted += 1
+            if not self._broadcast.closed:
+                self._broadcast.when_committed(self._after_commit)
+
+    def _on_committed(self) -> None:
+        self._uncommitted -= 1
+        self._flush()
