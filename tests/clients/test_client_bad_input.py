@@ -61,7 +61,7 @@ async def test_junk_is_refused_with_its_cause(leader):
         (lambda _: member_frame(MEMBERSHIP, b"\x80"), "one part"),
         (lambda it: gather([part([b"x"], it, 1), part([b"y"], it, 2)]).wire, "one part"),
         (lambda it: part([b""] * 4097, it, 1).wire, "over the limit"),
-        (lambda it: part([b""] * 65_537, it, 1, bulk=True).wire, "over the limit"),
+        (lambda it: part([b""] * 4097, it, 1, bulk=True).wire, "over the limit"),
         (lambda it: part([b"x"], it, 1, confirmed=1).wire, "out of range"),
     ]:
         async with raw_client(leader.address) as raw:

@@ -1,5 +1,6 @@
 """Hostile bytes for the parsers that a client reaches. It is run under the sanitizers too."""
 
+import asyncio
 import struct
 from random import Random
 
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fuzzing
-from support.clients import Item, OutOfStock, Shelf, part
+from support.clients import Item, OutOfStock, Shelf, part, raw_client
 from xxhash import xxh3_64_intdigest
 
 import zabfast
@@ -18,6 +19,7 @@ from zabfast._native.callers.calls import Failure
 from zabfast._native.wire.parts import gather, parts_of
 from zabfast._replicated.remote import codec_of, queries_of
 from zabfast._replicated.schema import schema_of
+from zabfast.testing import Cluster
 
 HEADER = 88
 
@@ -107,3 +109,48 @@ def test_an_error_is_data_and_names_nothing_to_import():
     assert "ordinal" in str(crossed(UnicodeEncodeError("ascii", "é", 0, 1, "ordinal")))
     [lost] = codec_of(None).decode(codec_of(None).encode([object()]))[1].values()
     assert isinstance(lost, zabfast.ResultLost)
+
+
+@pytest.mark.parametrize("machine", [Shelf, None])
+def test_well_formed_nonsense_halts_nobody_and_leaves_nothing_held(machine):
+    call = schema_of(Shelf).interface.encode(Shelf.put, ("a",), {})
+    query, _ = queries_of(schema_of(Shelf)).encode(Shelf.names, (), {})
+
+    async def babble(cluster, sockets):
+        random, sequence = cluster.random, 0
+        async with raw_client(f"node-{random.randint(1, 3)}:1", sockets=sockets) as raw:
+            await raw.open(token := random.getrandbits(60), ttl=1000)
+            for _ in range(60):
+                number, zxid = random.randrange(4), random.choice([0, raw.session, raw.session + 3])
+                entries = random.choices([call, b"", fuzzing.mutate(call, random)], k=number + 1)
+                sequence += (step := random.choice([1, 1, 1, 1, 0]))
+                raw.link.write(part(entries, raw.session, sequence or 1, 0, not step).wire)
+                requests = [
+                    *(m.Ping(), m.Sync(number), m.KeepAlive(number), m.Cancel(number)),
+                    *(m.Fetch(number, zxid), m.Fetch(number, 2**62)),
+                    m.Read(number, fuzzing.mutate(query, random), bool(number), zxid),
+                    m.Resume(raw.session, token, random.choice([0, sequence, 2**62])),
+                ]
+                rare = [m.Close(), m.Open(Lease(number, 1000)), m.Resume(zxid, number, 0)]
+                raw.send(random.choice(rare if random.random() < 0.03 else requests))
+                await asyncio.sleep(random.random() / 500)
+            raw.send(m.Sync(99))
+            while (await raw.expect(m.Answer)).number != 99:
+                pass
+
+    async def play(cluster):
+        await cluster.settle()
+        host = cluster._processes[cluster._host_of(client := await cluster.client())]
+        epoch = cluster[1].status().epoch
+        for _ in range(5):
+            await asyncio.gather(*(babble(cluster, host.sockets) for _ in range(4)))
+        await client.close()
+        await asyncio.sleep(2)
+        for id in cluster.running:
+            stats, tables = cluster[id].stats(), cluster[id]._replica.clients.front._tables
+            assert (stats.clients, stats.client_sessions, tables.held) == (0, 0, 0)
+            assert not (tables.sessions or tables.openings or tables.stalled or tables.keepalives)
+            assert cluster[id].status().epoch == epoch
+        assert not machine or len(cluster[1].machine.items) > 100
+
+    Cluster(machine).run(play)

@@ -114,9 +114,11 @@ class Agent:
     def propose_many(self, entries: Iterable[Any], timeout: float | None) -> asyncio.Future[range]:
         """In a part of its own, so that replicas need not encode a result for each entry."""
         rows, view = as_entries(entries), self.route.view
-        if len(rows) > m.MAX_BULK_ENTRIES:
+        if len(rows) > m.MAX_CALLS_PER_PART:
             size = sum(map(len, rows)) if isinstance(rows, list) else rows.nbytes
-            if len(rows) > (limit := m.bulk_limit(view.hosts if view else m.Hosts.MACHINE, size)):
+            if len(rows) > (
+                limit := m.bulk_limit(view.hosts if view else m.Hosts.REPLICATED, size)
+            ):
                 raise NotCommitted(f"{len(rows):,} entries is over a client's limit of {limit:,}")
         self._backlog.end_draft()
         future = self._backlog.propose_many(rows, timeout)

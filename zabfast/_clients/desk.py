@@ -31,8 +31,10 @@ class Desk:
     def __init__(self, replica: Replica, machine: StateMachine | None) -> None:
         self._replica, self._machine, self._scheduler = replica, machine, replica.scheduler
         self._guests: dict[Guest, None] = {}
-        self._tables = Tables(self._attend, self._why_not_open)
-        self._tables.lacks_room = replica.lacks_room
+        hosts = m.Hosts((machine is not None) + isinstance(machine, Replicated))
+        self._tables = Tables(
+            hosts, self._attend, self._why_not_open, lacks_room=replica.lacks_room
+        )
         self._queue: deque[Guest] = deque()
         self._spent = 0.0  # on clients, since the loop last had a turn for certain
         self._renewing: dict[int, dict[Guest, tuple[int, int]]] = {}
@@ -140,19 +142,10 @@ class Desk:
                     guest.dismiss(f"it was silent, or read nothing, for {SILENT_SECONDS} s")
 
     def _view(self, *, afresh: bool) -> bytes:
-        replica, machine, tables = self._replica, self._machine, self._tables
-        hosts = m.Hosts((machine is not None) + isinstance(machine, Replicated))
-        timeout = replica.config.timeout
-        return m.encode(
-            m.View(
-                replica.extent().identity.cluster,
-                hosts,
-                timeout,
-                replica.status(),
-                tables.lacks_room,
-                afresh,
-            )
-        )
+        replica, tables = self._replica, self._tables
+        cluster, timeout = replica.extent().identity.cluster, replica.config.timeout
+        view = m.View(cluster, tables.hosts, timeout, replica.status(), tables.lacks_room, afresh)
+        return m.encode(view)
 
     def _why_not_open(self) -> str | None:
         machine, replica = self._machine, self._replica

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from zabfast._client_sessions import Result, Roll
 from zabfast._clients import messages as m
 from zabfast._clients.lookups import Lookups
+from zabfast._driver.machines import applies_batches
 from zabfast._driver.replica import Replica
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.parts import Part, parts_of
@@ -18,6 +19,7 @@ from zabfast.machine import StateMachine
 
 WINDOW_BYTES = 4 << 20  # of one client's unanswered frames
 _FRAME_OVERHEAD = 1024
+_ENTRY_OVERHEAD = 256  # so that tiny entries cannot queue up seconds of work
 _CLOGGED_BYTES = 1 << 20  # with this much unread, no more requests are taken
 _UNREAD_BYTES = 128 << 20
 _STEPS_PER_TURN = 4
@@ -27,6 +29,7 @@ _STEPS_PER_TURN = 4
 class Tables:
     """What a member's guests share."""
 
+    hosts: m.Hosts
     attend: Callable[["Guest"], None]
     """Has the guest work, now or in its turn."""
     why_not_open: Callable[[], str | None]
@@ -51,7 +54,8 @@ class Guest:
         self, replica: Replica, machine: StateMachine | None, tables: Tables, link: Link
     ) -> None:
         self.link, self._replica, self._tables = link, replica, tables
-        self._hosts = m.Hosts.LOG if machine is None else m.Hosts.MACHINE
+        is_cheap = machine is None or applies_batches(machine)
+        self._entry_cost = 1 if is_cheap else _ENTRY_OVERHEAD
         self._lookups = Lookups(replica, machine, self.wake)
         self._session = 0
         self._opening: int | None = None  # the token
@@ -168,7 +172,7 @@ class Guest:
         if part.session != self._session or last is None or part.sequence <= last:
             return  # it has been told, or will be when it resumes
         if self._replica.is_serving and not self._tables.lacks_room:
-            cost = frame.size + frame.count + _FRAME_OVERHEAD
+            cost = frame.size + frame.count * self._entry_cost + _FRAME_OVERHEAD
             self._costs[part.sequence] = self._costs.get(part.sequence, 0) + cost
             self._hold(cost)
             self._replica.submit(frame)
@@ -181,7 +185,7 @@ class Guest:
         if part.count > 1:
             size = len(frame.data)
             if part.bulk:
-                fits = part.count <= m.bulk_limit(self._hosts, size)
+                fits = part.count <= m.bulk_limit(self._tables.hosts, size)
             else:
                 fits = part.count <= m.MAX_CALLS_PER_PART and size <= m.MAX_SHARED_PART_BYTES
             if not fits:

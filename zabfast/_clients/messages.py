@@ -12,7 +12,7 @@ from zabfast.status import Status
 
 MAX_CALLS_PER_PART = 4096
 MAX_SHARED_PART_BYTES = 1 << 20  # of a part that holds several calls
-MAX_BULK_ENTRIES = 1 << 16  # for a machine, or if they are empty
+MAX_BULK_ENTRIES = 1 << 16  # for a plain machine, or if they are empty
 MAX_QUERY_BYTES = 1 << 20
 _SLICE_BYTES = 1 << 20
 
@@ -153,6 +153,8 @@ _decode_reply = msgspec.msgpack.Decoder(Reply).decode
 
 def bulk_limit(hosts: Hosts, size: int) -> int:
     """How many entries one call of that many bytes may have, as each costs a replica time."""
+    if hosts is Hosts.REPLICATED:
+        return MAX_CALLS_PER_PART
     return MAX_BULK_ENTRIES if hosts else max(MAX_BULK_ENTRIES, size)
 
 

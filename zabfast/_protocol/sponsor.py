@@ -17,7 +17,7 @@ from zabfast._summary import encode_entry
 from zabfast.errors import ProtocolError
 
 # A frame costs every replica far more than a call does. So while one is on its way to the disks,
-# calls gather for the next, until they take this many bytes.
+# calls gather for the next, until they take this many bytes. An entry counts for one more.
 _WORTH_A_FRAME = 8192
 
 
@@ -44,11 +44,11 @@ class Sponsor:
         session, sequence = parts[0].session, parts[0].sequence
         if (self._sequences.get(session) or tail.clients.sequences.get(session)) != sequence - 1:
             return
-        frame = self._vet(frame, tail.membership.version)
-        if frame.size >= _WORTH_A_FRAME:
+        size = frame.size + frame.count
+        if size >= _WORTH_A_FRAME:
             self._flush()  # so that it is not copied
         self._gathered.append(frame)
-        self._gathered_bytes += frame.size
+        self._gathered_bytes += size
         self._sequences[session] = sequence
         if not self._uncommitted or self._gathered_bytes >= _WORTH_A_FRAME:
             self._flush()
@@ -81,7 +81,9 @@ class Sponsor:
             self._heard[zxid] = self._driver.monotonic()
 
     def _flush(self) -> None:
-        if frames := self._gathered:
+        if self._gathered:
+            # Vetted only now, as another version may have been activated while they waited.
+            frames = [self._vet(each, self._log.tail.membership.version) for each in self._gathered]
             self._gathered, self._gathered_bytes, self._sequences = [], 0, {}
             self._driver.trace("gathered", frames)
             self._broadcast.propose(frames[0] if len(frames) == 1 else gather(frames))
