@@ -56,14 +56,15 @@ cdef class Inbox:
 
     def trust(self):
         """Take frames and large messages from now on."""
-        cdef bytearray scratch = allocate(SCRATCH_BYTES)  # left untouched, it takes no memory
-        memcpy(PyByteArray_AS_STRING(scratch), PyByteArray_AS_STRING(self.scratch), self.end)
-        self.scratch, self.trusted = scratch, True
+        self.trusted = True
 
     def space(self):
         """Always a view: asyncio's TLS reads into slices of it, and a bytearray's are copies."""
         if self.packet is not None:
             return memoryview(self.packet)[self.received:]
+        if self.trusted and self.end == GREETING_BYTES == len(self.scratch):
+            # Only once a read has filled it, so that thousands of quiet links take little memory.
+            self.scratch = self.scratch + allocate(SCRATCH_BYTES - GREETING_BYTES)
         cdef char* scratch = PyByteArray_AS_STRING(self.scratch)
         memmove(scratch, scratch + self.start, self.end - self.start)
         self.start, self.end = 0, self.end - self.start
