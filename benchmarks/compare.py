@@ -18,10 +18,10 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its support package
 
-from rig import curves, report, rows, targets, wide
+from rig import clients, curves, report, rows, targets, wide
 from rig.figures import Bench
 
-SETS = {"targets": targets.ROWS, "wide": wide.ROWS}
+SETS = {"targets": targets.ROWS, "wide": wide.ROWS, "clients": clients.ROWS}
 
 
 def parse() -> argparse.Namespace:
@@ -34,6 +34,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="ROW", help="only these rows")
     add("--wide", action="store_true", help="the wide rows, in place of those with targets")
+    add("--clients", action="store_true", help="the rows of clients, beside Valkey and etcd")
     add("--plot", type=Path, metavar="FILE", help="latency against throughput, as PNG or SVG")
     add("--runs", type=int, default=3, help="runs to take the median of (3)")
     add("--seconds", type=float, default=3, help="length of a run, after its warm-up (3)")
@@ -64,6 +65,8 @@ def choose(options: argparse.Namespace) -> tuple[str, list[rows.Row]]:
         return "chosen", [
             row for each in SETS.values() for row in each if row.name in options.names
         ]
+    if options.clients:
+        return "clients", clients.ROWS
     if options.wide:
         return "wide", wide.ROWS
     return "targets", [] if options.plot else targets.ROWS

@@ -24,6 +24,8 @@ _MIB = 1 << 20
 class EachBatch(Tally):
     """Reads the first word of every entry, as libraft's driver does."""
 
+    accepts_clients = True
+
     def apply_batch(self, batch: zabfast.Batch) -> None:
         self.count += len(batch)
         self.total += int(batch.view(np.uint32)[:, :1].sum(dtype=np.uint32))

@@ -68,6 +68,9 @@ class Cluster:
         self._spawn(id)
         return self._reply(id)
 
+    def address(self, id: int) -> str:
+        return f"127.0.0.1:{self._advertised[id - 1]}"
+
     def pid(self, id: int) -> int:
         return processes.innermost(self._running[id][0].pid)
 
@@ -124,7 +127,7 @@ class Cluster:
         return self.complete(id, load, max(_LEAST_LAPS, round(laps * seconds / took)), counted)
 
     def _config(self, id: int) -> zabfast.Config:
-        members = [(id, f"127.0.0.1:{self._advertised[id - 1]}") for id in self.ids]
+        members = [(id, self.address(id)) for id in self.ids]
         if self.apart:
             members = [(id, address_in(id)) for id in self.ids]
         return zabfast.Config(

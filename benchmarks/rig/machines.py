@@ -45,6 +45,17 @@ class Typed(zabfast.Replicated):
         return self.count
 
 
+class Stored(zabfast.Replicated):
+    values: dict[bytes, bytes] = {}  # noqa: RUF012
+    count: int = 0
+    total: int = 0
+
+    @zabfast.command
+    def put(self, key: bytes, value: bytes) -> None:
+        self.values[key] = value
+        self.count += 1
+
+
 @dataclass(frozen=True)
 class Setup:
     """What a replica process runs."""
