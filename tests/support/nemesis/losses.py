@@ -29,7 +29,9 @@ class Losses:
         world = self.world
         if id in world.starting or id not in self.cluster.members or world.would_blank_a_list(id):
             return False
-        return self.reckless or world.has_quorum_without(id)
+        # Blank nodes that are all that a foreign seed lacks would rightly found with it.
+        reckless = self.reckless and not any(host > 200 for host in self.cluster.running)
+        return reckless or world.has_quorum_without(id)
 
     def wipe(self, id):
         if self.may_lose(id):
@@ -175,6 +177,8 @@ class Losses:
         if host in cluster.running or id not in cluster.voters or len(cluster.voters) < 3:
             return
         if id in cluster.rotten or not identity or not identity.current_epoch or identity.fault:
+            return
+        if self.world.would_blank_a_list(id):
             return
         cluster.put_disk(host, cluster.copy_disk(id))
         seed.recover(cluster.directory(host), cluster.membership.seats, self.random)

@@ -208,7 +208,7 @@ class History:
     def spoils_founding(self, id):
         """A damaged directory never founds, as it cannot tell that it had no history."""
         identity = self.cluster.identity(id)
-        return identity and identity.fault and not self.cluster.possible_memberships
+        return identity and identity.fault and not self.cluster.is_founded
 
     def is_foreign(self, id):
         """It joined another cluster that it could reach, or was damaged in a failed founding."""
@@ -229,7 +229,7 @@ class History:
 
         def next_within_limit(last, epoch, count):
             first = next_zxid(last, epoch, count)
-            return first if counter_of(first) + count <= limit else 0
+            return first if counter_of(first) == 1 or counter_of(first) + count <= limit else 0
 
         for owner, name, value, share in (
             (broadcast, "next_zxid", next_within_limit, 0.25),
