@@ -26,7 +26,7 @@ class DiskWatch:
         self._directory, self._inspector = directory, inspector
         self._patience, self._reserve_bytes = patience, reserve_bytes
         self._progress = dict.fromkeys(urgent, (0, 0))  # what each had done, and at which tick
-        self._ticks = 0
+        self._ticks, self._urgent = 0, urgent
         self._inspecting = False
         self.is_full = False
         self.initialized: int | None = None
@@ -59,3 +59,5 @@ class DiskWatch:
         self.initialized = initialize.read(directory)
         if self._reserve_bytes:
             self.is_full = not reserve.replenish(directory, self._reserve_bytes)
+            for worker in self._urgent:
+                worker.appender.is_frugal = self.is_full

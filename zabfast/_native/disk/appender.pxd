@@ -8,6 +8,7 @@ from zabfast._native.histogram cimport Histogram
 
 @cython.final
 cdef class Appender:
+    cdef public bint is_frugal  # lay no zeros ahead: the volume's last room is kept for a trim
     cdef readonly object file
     cdef readonly Histogram sync_microseconds
     cdef int fd

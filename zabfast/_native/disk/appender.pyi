@@ -13,6 +13,7 @@ class Writable(Protocol):
 
 @final
 class Appender:
+    is_frugal: bool
     @property
     def file(self) -> Writable | None: ...
     @property

@@ -56,7 +56,7 @@ cdef class Appender:
         # the cost of a small group. So grow the file well ahead of the records, with zeros. Written
         # in one piece, they also get large pages in the cache, which reach the disk sooner.
         extent, headroom = max(self.extent, end), min(end, <size_t>MAX_HEADROOM)
-        if extent < end + headroom // 4 and end - self.offset < SMALL_GROUP:
+        if extent < end + headroom // 4 and end - self.offset < SMALL_GROUP and not self.is_frugal:
             start, extent = extent, ((end + headroom) // PAGE_BYTES + 1) * PAGE_BYTES
             parts[0] = iovec(&zeros[0], extent - start)
             self.write(parts, 1, start)
