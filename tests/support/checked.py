@@ -232,6 +232,8 @@ class CheckedCluster(Cluster):
         inode.evict()
 
     async def start(self, host):
+        if host in self.rotten:  # it may take a new directory id, but the old one did hold these
+            self._former_disks.append(self.copy_disk(host))
         self._starting_host = host
         node, id = await super().start(host), host % _TWINS
         self._versions[id] = max(self._versions[id], getattr(node.machine, "machine_version", 0))

@@ -19,7 +19,7 @@ def draw_on(directory: Directory) -> None:
     """Make room for a start, if need be. Half stays, in case the volume fills up again."""
     if NAME in directory.names():
         with closing(directory.open(NAME)) as file:
-            if directory.room() < file.size():
+            if directory.room() < 2 * file.size():
                 file.truncate(file.size() // 2)
 
 

@@ -115,6 +115,7 @@ class Hosts:
         cluster.reached["trim of a full volume"] += 1
         for id in voters:
             cluster.disk(id).capacity = math.inf
+        await cluster.settle()  # a minority may have run out of room all the same
 
     async def _is_whole(self):
         """And with segments so small that a trim frees some."""
