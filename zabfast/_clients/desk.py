@@ -112,6 +112,8 @@ class Desk:
                 guest.send(m.Alive(number))
 
     def on_change(self, *, afresh: bool) -> None:
+        if self._tables.lacks_room != self._replica.lacks_room:
+            self._tables.lacks_room, afresh = self._replica.lacks_room, True
         view = self._view(afresh=afresh)
         if afresh:
             self._renewing.clear()
@@ -122,7 +124,6 @@ class Desk:
         tables = self._tables
         tables.wake_stalled()
         if tables.lacks_room != self._replica.lacks_room:
-            tables.lacks_room = not tables.lacks_room
             self.on_change(afresh=True)
         if tables.keepalives and self._replica.is_serving:
             self._renewal += 1

@@ -94,11 +94,12 @@ class RemoteClients:
             self.write(client)
 
     async def strand(self, _):
-        for client in self.clients[:1]:
+        """Perhaps for longer than a session lasts, and perhaps just after a call has arrived."""
+        for client in self.clients:
             for member in self.cluster.hosts:
                 self.cluster.block(*self.random.sample((member, client), 2))
             self.write(client)
-            await asyncio.sleep(self.random.choice((0.5, 2, 4)))
+        await asyncio.sleep(self.random.choice((0.5, 2, 4, 6)))
 
     def freeze(self, _):
         for client in self.clients[:1]:
