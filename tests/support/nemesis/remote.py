@@ -25,7 +25,7 @@ class RemoteClients:
         self.ended = {}  # when each session's end was first applied
         self.weights = {
             self.cut_off: 3,
-            self.strand: 2,
+            self.strand: 5,
             self.freeze: 1,
             self.reset: 2,
             self.kill: 1,
