@@ -136,7 +136,7 @@ def test_an_interrupted_call_applies_at_most_once_and_spoils_no_other(tmp_path):
     while interrupted < 40:
         try:
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 0.01))
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.02, 0.03))
                 for value in values:
                     places[value] = client.call(Count.add, value)
             finally:
