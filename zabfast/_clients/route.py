@@ -72,6 +72,7 @@ class Route:
         self._slices: list[bytes] = []
         self._patience = 1  # it doubles while silences recur, as on a path that is merely slow
         self._pinged = self._wants_leader = self._is_trying = False
+        self._has_served = False  # the latest link has brought an answer
         self._stirred = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._ticker: asyncio.Handle | None = None
@@ -117,7 +118,7 @@ class Route:
             self.link.write(m.encode(request))
 
     def note_progress(self) -> None:
-        self._patience = 1
+        self._patience, self._has_served = 1, True
 
     def want_leader(self) -> None:
         """Only a client that writes follows the leader, so an election moves no idle crowd."""
@@ -159,6 +160,8 @@ class Route:
             if (rank := self._rank()) is not before:
                 # An election is usually over within milliseconds, so it is not worth a move.
                 delay = TICK_SECONDS if rank is _Rank.WITHOUT_QUORUM else 0
+            elif rank is _Rank.UNLINKED and self._has_served:
+                delay, self._has_served = 0, False  # a link has come and gone unseen
             before = rank
             if not self._candidates():
                 await self._stirred.wait()
@@ -240,7 +243,7 @@ class Route:
         if old := self._let_go():
             old.close("moved", flush=True)
         self.link, self._address, self._slices = link, address, []
-        self._pinged = False
+        self._pinged = self._has_served = False
         self._on_view(view)
         self._traveller.on_afresh(is_new_link=True)
         if link.closed:
