@@ -137,19 +137,35 @@ def test_two_replicas_that_differ_wait_for_the_third():
     play(scenario)
 
 
-def test_the_third_replica_decides_from_the_log_however_long_it_was_away():
+@pytest.mark.parametrize("is_found_first", [True, False])
+def test_the_third_replica_decides_from_the_log_however_long_it_was_away(is_found_first):
     async def scenario(cluster):
         await filled(cluster)
         leader = await cluster.leader()
         cluster.kill(absent := leader % 3 + 1)
         cluster[leader].machine.shelves.clear()
         await cluster[leader].call(Stock.add, "bolt")
-        await cluster.until(lambda: all("differs" in str(it) for it in problems(cluster).values()))
+        while is_found_first and not all("differs" in str(it) for it in problems(cluster).values()):
+            await asyncio.sleep(0.1)
         for _ in range(200):
             await cluster[leader].call(Stock.add, "bolt")
         await cluster.start(absent)
         await cluster.until(lambda: agree(cluster) and not any(problems(cluster).values()))
         assert cluster[leader].machine.shelves == {"nut": 1, "bolt": 201}
+
+    play(scenario, snapshot_bytes=4096)
+
+
+def test_the_log_is_still_compacted_while_a_voter_is_away():
+    async def scenario(cluster):
+        await filled(cluster)
+        leader = await cluster.leader()
+        cluster.kill(leader % 3 + 1)
+        before = cluster[leader].stats().snapshots_taken
+        for _ in range(1000):
+            await cluster[leader].call(Stock.add, "bolt")
+            await asyncio.sleep(0.01)
+        assert cluster[leader].stats().snapshots_taken >= before + 3
 
     play(scenario, snapshot_bytes=4096)
 

@@ -55,6 +55,8 @@ class Checkpoints:
         self._lasting: str | None = None  # until a restart, as no repair can undo its cause
         self.suspicion: str | None = None
         """Why this replica knows that its state is wrong."""
+        self.agreed_at = 0
+        """The latest checkpoint at which its state was found right."""
         self.cost = 0.0
         self.drifts = 0
 
@@ -157,7 +159,7 @@ class Checkpoints:
         if not changed:
             if self.suspicion and self._id in verdict.holders:
                 self._lasting = f"{self.suspicion}. No replica had a better state"
-            self.suspicion = None
+            self.suspicion, self.agreed_at = None, verdict.checkpoint
             self._repair.on_agreement()
         elif verdict.basis is not Basis.UNCHALLENGED or self.suspicion:
             replayed = verdict.checkpoint <= self._replay_end

@@ -44,6 +44,8 @@ class DriftGuard:
         self.checkpoints = Checkpoints(id, machine, store, self.repair, clock, self._tell_leader)
         self._donor = Donor(store, snapshotter, clock, send, self.checkpoints.is_sound)
         snapshotter.is_disputed = self.checkpoints.is_disputed
+        snapshotter.needs_proof = self._needs_proof
+        self.is_closing = False
         applier.on_engine_entry = self.checkpoints.on_entry
         applier.on_restored = self.checkpoints.on_replaced
 
@@ -78,6 +80,14 @@ class DriftGuard:
     def stop(self) -> None:
         self.checkpoints.stop()
         self.repair.stop()
+
+    def _needs_proof(self, changed_at: int) -> bool:
+        """A voter that is away would copy a drifted snapshot, and then outvote a sound replica."""
+        context = self._context
+        if self.is_closing or self._store.applied.membership.format == 1:
+            return False
+        is_away = set(self._voters()) - context.heard.keys() - {context.id}
+        return bool(is_away) and self.checkpoints.agreed_at < changed_at
 
     def _install(self, snapshot: SnapshotWriter) -> None:
         self._context.driver.trace("repair")

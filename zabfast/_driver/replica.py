@@ -197,6 +197,8 @@ class Replica:
     async def leave_snapshot(self) -> None:
         """So that the next start, which may be of changed code, has no old entries to run."""
         machine = self._machine
+        if self._drift:
+            self._drift.is_closing = True
         # After drift, the log may be all that can bring the right state back.
         is_sound = not (self._drift and self._drift.checkpoints.problem)
         if machine and machine.snapshots_at_close and is_sound and self._store.disk is Disk.SOUND:

@@ -45,6 +45,8 @@ class _Request:
 class _Job:
     summary: LogSummary
     purpose: Purpose
+    changed_at: int = 0  # the last entry that changed the state in it
+    is_written: bool = False
     cancel: Callback | None = None  # while the machine encodes its state
     writer: SnapshotWriter | None = None
     chunks: Iterator[bytes] | None = None
@@ -72,6 +74,8 @@ class Snapshotter:
         self.holds_log = False  # a repair needs all that there is of it
         self.is_disputed: Callable[[], bool] = lambda: False
         """The log is then kept too, or a peer that was away would copy the state and back it."""
+        self.needs_proof: Callable[[int], bool] = lambda changed_at: False
+        """Whether a snapshot of that state must wait for a checkpoint, to replace the log."""
         self.problem: str | None = None
         self.taken = 0
         store.request_export = lambda then: handle(self.request_whole, store.applied.zxid, then)
@@ -105,6 +109,8 @@ class Snapshotter:
         if self._clock() > self._export_ends:
             self._export_ends = math.inf
             self._store.keep_export(None)
+        if self._job and self._job.is_written:
+            self._finish(self._job)
         self._begin_next()
 
     def request_compaction(self) -> None:
@@ -161,7 +167,7 @@ class Snapshotter:
             is_needed = self.holds_log or (not request.then and self.is_disputed())
             held = is_needed and request.purpose is Purpose.COMPACT
             if request.at_least <= applied.zxid and not held:
-                self._job = job = _Job(applied.copy(), request.purpose)
+                self._job = job = _Job(applied.copy(), request.purpose, machine.changed_at)
                 if self._durable and job.purpose is Purpose.COMPACT:
                     self._write(job, iter(()), self._durable.flush())
                 else:
@@ -217,6 +223,13 @@ class Snapshotter:
 
     def _finish(self, job: _Job) -> None:
         if job is not self._job or job.writer is None:
+            return
+        if job.is_written and self.is_disputed():
+            self._end_job(discard=True)
+            return
+        is_awaited = any(request.then for request in self._requests)
+        if job.purpose is Purpose.COMPACT and not is_awaited and self.needs_proof(job.changed_at):
+            job.is_written = True
             return
         self._end_job(discard=False)
         if job.purpose is Purpose.SET_ASIDE:
