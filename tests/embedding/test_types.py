@@ -231,7 +231,9 @@ def test_sets_have_one_order_in_every_process_however_they_were_made():
     script = f"import runpy; print(runpy.run_path({__file__!r})['orders']()[1])"
     for seed in "12":
         environment = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)}
-        output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+        output = subprocess.check_output(
+            [sys.executable, "-Pc", script], env=environment, text=True
+        )
         assert output.strip() == repr(order)
 
 

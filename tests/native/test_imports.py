@@ -14,7 +14,7 @@ IMPORT = re.compile(r"^\s*(?:from|c?import) zabfast\.(\w+)", re.MULTILINE)
     [
         ("_native", "_native|errors"),
         ("_replicated", "_replicated|_native|errors"),
-        ("zookeeper", "[^_].*"),
+        ("zookeeper", "[^_].*|_tcp"),  # sockets, which know nothing of the engine
     ],
 )
 def test_imports_run_one_way(package, allowed):
