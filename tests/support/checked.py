@@ -211,8 +211,10 @@ class CheckedCluster(Cluster):
 
     def delete_directory(self, host):
         """Its node runs on, with the files that it has open. The next start finds nothing."""
+        deleted = self._disks[host]  # it is a former disk too, if it came from another host
+        self._former_disks = [each for each in self._former_disks if each is not deleted]
         self._former_disks.append(self.copy_disk(host))
-        self._disks[host].is_deleted = True
+        deleted.is_deleted = True
         self._disks[host] = Disk(Random(self.random.random()))
         self.rotten.discard(host)
 
