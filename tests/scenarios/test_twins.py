@@ -23,6 +23,28 @@ async def test_a_blank_twin_is_refused_while_the_first_lives(c, id):
     c.kill(twin_of(id))
 
 
+@scenario
+async def test_blank_nodes_do_not_found_with_the_blank_twin_of_the_last_survivor(c):
+    await c.write(2)
+    c.kill(1)
+    c.kill(2)
+    c.wipe(3)
+    await c.start(3)
+    await c.start_twin(2)
+    await asyncio.sleep(1)
+    await c.start(2)
+    await asyncio.sleep(2)
+    kept = c.disk(1)
+    c.wipe(1)
+    c.block(1, 2)  # so only node 3 can tell
+    c.block(2, 1)
+    await c.start(1)
+    await asyncio.sleep(10)
+    assert not any(c.identity(host).cluster for host in (1, 3, twin_of(2)))
+    c.kill(twin_of(2))
+    c.put_disk(1, kept)
+
+
 @pytest.mark.parametrize("id", [1, 3])
 @scenario
 async def test_a_clone_halts_and_the_original_keeps_its_vote(c, id):

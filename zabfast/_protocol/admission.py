@@ -106,6 +106,8 @@ class Admission:
         # If the holder leads, and our membership does not pin it, then ours is the outdated one.
         if holder is None or holder.established:
             return False
+        if newcomer.cluster and not (holder.cluster or self._log.identity.cluster):
+            return True  # or blank nodes would found with its blank twin, while it knocks
         pin = membership.pins.get(id)
         may_vote = newcomer.directory == pin and not newcomer.fault
         return may_vote and (holder.directory != pin or holder.fault is not None)
