@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from support.schedules import crash, cut, record_messages, scenario, start, undisturbed
 
-from zabfast import OutcomeUnknown, ResultLost, Role
+from zabfast import Compacted, OutcomeUnknown, ResultLost, Role
 from zabfast._native.wire.zxid import counter_of, epoch_of
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.messages import Snap
+from zabfast._storage.store import Store
 from zabfast.testing import Cluster
 
 
@@ -81,7 +82,7 @@ async def test_a_follower_refuses_a_gap(c):
     assert c[2].machine.count == 5
 
 
-@scenario(snapshot_bytes=1024)
+@scenario(snapshot_bytes=1024, seconds=60)
 async def test_a_write_that_a_snapshot_swallows_says_so(c):
     c.block(1, 3)
     swallowed = c.write(3)
@@ -200,3 +201,23 @@ async def test_simultaneous_power_cuts_and_restarts_agree(c):
             c.cut_power(id)
         await c.settle()
         assert len({c[id].machine.crc for id in c.members}) == 1
+
+
+@scenario(snapshot_bytes=1024)
+async def test_a_read_that_compaction_overtakes_is_not_believed(c):
+    """The segment that a subscriber's read was planned for is recycled before the read runs."""
+    for _ in range(4):
+        await c.write(1, size=300)
+    reading = c.process(1).workers[2]
+    resume, reading.on_submit = reading.on_submit, None
+    assert c.store(1).base < c.store(1).cached_after
+    first = asyncio.ensure_future(anext(c[1].subscribe(c.store(1).base)))
+    await c.until(lambda: not reading.idle)
+    for _ in range(40):
+        await c.write(1, size=300)
+    await asyncio.sleep(1)
+    c.before(Store, "forgive", lambda *_: c.require(False, "a recycled file passes for damage"))
+    reading.on_submit = resume
+    resume()
+    with pytest.raises(Compacted):
+        await first

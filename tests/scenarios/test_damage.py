@@ -153,3 +153,19 @@ async def test_covered_rot_does_not_bring_back_the_truncated_entry_behind_it(c):
     c.rot(1, inode, inode.durable.index(entry))
     await c.start(1)
     assert not c.reached["damage"]
+
+
+@scenario(seconds=10)
+async def test_rot_that_no_snapshot_covers_is_not_forgiven(c):
+    await c.write(1, size=100)
+    entry = c.writes[-1].entries[0]
+    await c.write(1)
+    await c.settle()
+    crash(c, 2)
+    await c.start(2)  # so that a sound segment follows the one that rots
+    await c.write(2)
+    crash(c, 2)
+    [inode] = [each for each in c.disk(2).entries.values() if entry in each.durable]
+    c.rot(2, inode, inode.durable.index(entry))
+    await c.start(2)
+    assert c.reached["damage"] == 1

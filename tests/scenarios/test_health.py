@@ -189,6 +189,29 @@ async def test_a_truncation_forgets_nothing_of_a_snapshot_that_could_not_yet_be_
     assert c.store(3).tail == c.store(2).tail
 
 
+@scenario(voters=1, snapshot_bytes=1024)
+async def test_a_spare_segment_that_could_not_be_opened_serves_later(c):
+    for size in range(100, 700, 100):
+        for _ in range(5):
+            await c.write(1, size=size)
+        await asyncio.sleep(0.1)
+        directory = c.process(1).directory
+        directory.has_descriptors = False
+        while await attempt(c.write(1, size=600, timeout=0.5)):
+            pass
+        directory.has_descriptors = True
+        await c.write(1)
+
+
+@scenario
+async def test_a_log_that_has_been_deleted_makes_no_quorum(c):
+    crash(c, 3)
+    c.delete_directory(2)
+    assert await attempt(c.write(1, timeout=2)) is None
+    c.kill(2)
+    await start(c, 2, 3)
+
+
 @scenario
 async def test_an_idle_node_finds_that_its_directory_is_gone(c):
     await asyncio.sleep(1)

@@ -13,7 +13,7 @@ from zabfast._identity import Fault
 from zabfast._protocol.follower import Follower
 
 
-@scenario
+@scenario(seconds=60)
 async def test_a_wiped_voter_is_dropped_and_then_seated_in_two_steps(c):
     old, steps = c.identity(3).directory, []
     c.on("membership change", lambda _, each: steps.append((each.pins.get(3), list(each.vacant))))

@@ -94,7 +94,7 @@ async def test_a_twin_that_takes_the_seat_leaves_the_first_no_vote(c):
     assert c.reached["renewal"] == 1
 
 
-@scenario(seeds=6)
+@scenario(seeds=6, seconds=60)
 async def test_twins_that_take_turns_apply_each_write_once_and_in_order(c):
     """Each closes the other's session, while that has frames under way."""
     await c.start_twin(3)

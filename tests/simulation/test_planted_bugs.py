@@ -1,6 +1,7 @@
 """The simulator's checks can fail: each of these real bugs, planted alone, must be caught."""
 
 import pytest
+from scenarios import test_broadcast, test_lost_disks, test_recovery, test_twins
 from support.planting import require_caught
 
 from zabfast._driver.backlog import Backlog
@@ -133,7 +134,43 @@ BUGS = {
 }
 
 
+def cut_power_at_each_step_of_a_sync():
+    for step in range(32):
+        test_recovery.test_a_power_cut_at_any_step_of_a_sync_loses_nothing(step=step)
+
+
+# Random histories can take hundreds of seeds, or minutes, to catch these.
+SCHEDULES = {
+    "currentEpoch saved before the history": cut_power_at_each_step_of_a_sync,
+    "votes ranked by zxid alone": test_recovery.test_a_later_epoch_beats_a_longer_log,
+    "a damaged directory that keeps its id": (
+        test_lost_disks.test_a_damaged_node_helps_to_elect_nobody_and_then_recovers
+    ),
+    "a link to another cluster": (
+        test_twins.test_a_node_of_another_cluster_neither_joins_nor_disturbs
+    ),
+    "a leader that cannot commit and stays": (
+        test_broadcast.test_a_leader_whose_quorum_cannot_commit_steps_down
+    ),
+    "a lost directory that is never dropped": (
+        test_lost_disks.test_a_wiped_voter_is_dropped_and_then_seated_in_two_steps
+    ),
+    "frames that keep a closed session's numbers": (
+        test_twins.test_twins_that_take_turns_apply_each_write_once_and_in_order
+    ),
+    "a snapshot that is taken to hold none of our frames": (
+        test_broadcast.test_a_write_that_a_snapshot_swallows_says_so
+    ),
+    "a read that compaction overtakes": (
+        test_broadcast.test_a_read_that_compaction_overtakes_is_not_believed
+    ),
+    "an old cluster's members in the new": (
+        test_lost_disks.test_an_uncommitted_removal_does_not_let_a_wiped_node_elect
+    ),
+}
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", BUGS)
 def test_the_simulator_catches(name):
-    require_caught(BUGS[name])
+    require_caught(BUGS[name], by=SCHEDULES.get(name))

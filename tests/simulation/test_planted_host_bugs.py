@@ -1,6 +1,7 @@
 """The checks of clocks, descriptors, deleted directories and full volumes can fail too."""
 
 import pytest
+from scenarios import test_damage, test_health
 from support.planting import require_caught
 
 from zabfast._driver.report import Report
@@ -33,8 +34,22 @@ BUGS = {
     ],
 }
 
+# Random histories can take hundreds of seeds to catch these.
+SCHEDULES = {
+    "a job that cannot be run twice": (
+        test_health.test_a_spare_segment_that_could_not_be_opened_serves_later
+    ),
+    "an append to a deleted log": test_health.test_a_log_that_has_been_deleted_makes_no_quorum,
+    "a start that does not draw on the reserve": (
+        test_health.test_restarts_that_write_and_do_not_trim_leave_room_for_one_that_does
+    ),
+    "damage beyond the snapshot that is forgiven": (
+        test_damage.test_rot_that_no_snapshot_covers_is_not_forgiven
+    ),
+}
+
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", BUGS)
 def test_the_simulator_catches(name):
-    require_caught(BUGS[name])
+    require_caught(BUGS[name], by=SCHEDULES.get(name))

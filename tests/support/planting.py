@@ -3,18 +3,23 @@
 import inspect
 import sys
 import textwrap
+from functools import partial
 
 import pytest
 from support.nemesis.run import simulate
 
 
-def require_caught(edits, first_seed=0):
-    """Each edit is (class or module, function, correct code, wrong code)."""
+def require_caught(edits, first_seed=0, by=None):
+    """Each edit is (class or module, function, correct code, wrong code).
+
+    Random histories must catch it, or for a bug that they seldom reach, the schedule `by`.
+    """
+    seeds = range(first_seed, first_seed + 1500)
     with pytest.MonkeyPatch.context() as monkeypatch:
         plant(monkeypatch, edits)
-        seed = first_failing_seed(first_seed)
-    assert seed is not None
-    simulate(seed)  # so it was the bug that failed it
+        failing = first_failing([by] if by else (partial(simulate, seed) for seed in seeds))
+    assert failing is not None
+    failing()  # so it was the bug that failed it
 
 
 def plant(monkeypatch, edits):
@@ -32,11 +37,11 @@ def plant(monkeypatch, edits):
         monkeypatch.setattr(owner, name, planted[name])
 
 
-def first_failing_seed(first):
-    for seed in range(first, first + 1500):
+def first_failing(runs):
+    for run in runs:
         try:
-            simulate(seed)
-        except Exception as error:
-            print(f"caught by seed {seed}: {error!r:.150}")
-            return seed
+            run()
+        except (Exception, pytest.fail.Exception) as error:
+            print(f"caught by {run}: {error!r:.150}")
+            return run
     return None

@@ -14,13 +14,13 @@ from zabfast._driver.links import PeerLinks
 from zabfast._protocol.messages import Role
 
 
-def scenario(test=None, *, leader=1, seeds=3, **options):
+def scenario(test=None, *, leader=1, seeds=3, seconds=3600, **options):
     """Run `async def test(c)` on a checked cluster, in which `leader` leads and all are in step.
 
     Each node has a session, so that its next write takes no other entry.
     """
     if test is None:
-        return functools.partial(scenario, leader=leader, seeds=seeds, **options)
+        return functools.partial(scenario, leader=leader, seeds=seeds, seconds=seconds, **options)
 
     def run(**parameters):
         async def play(c):
@@ -35,7 +35,8 @@ def scenario(test=None, *, leader=1, seeds=3, **options):
             await test(c, **parameters)
 
         for seed in range(seeds):
-            CheckedCluster(seed=seed, **{"snapshot_bytes": 1 << 20, **options}).run(play)
+            cluster = CheckedCluster(seed=seed, **{"snapshot_bytes": 1 << 20, **options})
+            cluster.run(play, seconds=seconds)
 
     _, *parameters = inspect.signature(test).parameters.values()
     run.__signature__ = inspect.Signature(parameters)
