@@ -1,6 +1,5 @@
 """A node's settings from environment variables: `ZABFAST_` and the setting's name."""
 
-import difflib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -56,6 +55,8 @@ def read_settings(
     known = [*map(variable, (*types, *_TLS)), *(f"{variable(name)}_FILE" for name in SECRETS)]
     # Other programs use the prefix too, such as Kubernetes for a service of this name.
     for name in sorted(name for name in environ if name.startswith(PREFIX) and name not in known):
+        import difflib  # large, and seldom needed
+
         suffixes = [each.removeprefix(PREFIX) for each in known]
         for meant in difflib.get_close_matches(name.removeprefix(PREFIX), suffixes, 1, 0.85):
             raise ConfigError(f"{name!a} is not a setting: did you mean {PREFIX}{meant}?")

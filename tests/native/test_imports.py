@@ -1,6 +1,8 @@
-"""The contracts in pyproject.toml, for the Cython that import-linter cannot read."""
+"""What imports what: the contracts for the Cython that import-linter cannot read, and start-up."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,3 +26,12 @@ def test_imports_run_one_way(package, allowed):
     imported = {name for file in files for name in IMPORT.findall(file.read_text())}
     assert package in imported
     assert {name for name in imported if not re.fullmatch(allowed, name)} == set()
+
+
+def test_a_plain_node_imports_no_library_or_part_that_only_others_use():
+    program = "import sys; from zabfast import Node; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-Pc", program], text=True).split())
+    assert "zabfast.node" in modules
+    libraries = "cryptography difflib fractions numpy pickle rich statistics uvloop zoneinfo"
+    parts = "zabfast._threads zabfast._clients.agent zabfast.testing zabfast.zookeeper"
+    assert modules & {*libraries.split(), *parts.split()} == set()

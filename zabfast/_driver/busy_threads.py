@@ -10,7 +10,6 @@ import os
 import sys
 import time
 from collections import deque
-from statistics import mean
 
 from zabfast._driver.scheduler import Scheduler
 from zabfast._native.cpython_internals import time_to_regain_gil
@@ -35,8 +34,9 @@ class BusyThreads:
     def problem(self) -> str | None:
         if self not in _suffering:
             return None
+        wait = sum(self._waits) / len(self._waits)
         return (
-            f"busy threads in this process keep the node waiting {mean(self._waits) * 1e3:.1f} ms"
+            f"busy threads in this process keep the node waiting {wait * 1e3:.1f} ms"
             " at a time for the GIL, which slows its writes, and every node's while it leads:"
             " move their work to another process"
         )

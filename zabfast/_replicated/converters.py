@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from fractions import Fraction
 from functools import cache
 from importlib import import_module
 from operator import attrgetter
 from typing import Any, TypeVar
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import msgspec
+
+from zabfast._replicated.faults import Incompatible
 
 T = TypeVar("T")
 
@@ -68,12 +68,16 @@ def _add(converter: Converter) -> None:
 
 
 def _load(dotted: str) -> None:
-    """These two libraries are imported only by programs that use them."""
+    """These libraries are imported only by programs that use them."""
     package = dotted.partition(".")[0]
     if package == "numpy":
         _load_numpy()
     elif package == "pydantic_core":
         _load_pydantic()
+    elif package in ("fractions", "Fraction"):
+        _load_fractions()
+    elif package in ("zoneinfo", "ZoneInfo"):
+        _load_zoneinfo()
 
 
 @cache
@@ -92,6 +96,29 @@ def _load_pydantic() -> None:
     _add(
         Converter("pydantic_core.TzInfo", zone, lambda it: it.utcoffset(None).total_seconds(), zone)
     )
+
+
+@cache
+def _load_fractions() -> None:
+    _by_arguments(import_module("fractions").Fraction, attrgetter("numerator", "denominator"))
+
+
+@cache
+def _load_zoneinfo() -> None:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    def split(zone: ZoneInfo) -> str:
+        if zone.key is None:
+            raise TypeError("it was read from a file, and has no key")
+        return zone.key
+
+    def join(key: str) -> ZoneInfo:
+        try:
+            return ZoneInfo(key)
+        except ZoneInfoNotFoundError:
+            raise Incompatible(f"this host lacks the time zone {key!r:.80}") from None
+
+    _add(Converter("ZoneInfo", ZoneInfo, split, join))
 
 
 def _by_arguments(cls: type, split: Callable[[Any], object]) -> None:
@@ -113,12 +140,6 @@ def _expect(cls: type[T], value: object) -> T:
     return value
 
 
-def _zone_key(zone: ZoneInfo) -> str:
-    if zone.key is None:
-        raise TypeError("it was read from a file, and has no key")
-    return zone.key
-
-
 _with_fold(datetime, "year", "month", "day")
 _with_fold(time)
 _by_arguments(date, attrgetter("year", "month", "day"))
@@ -126,9 +147,7 @@ _by_arguments(timedelta, attrgetter("days", "seconds", "microseconds"))
 _by_arguments(timezone, lambda zone: zone.__getinitargs__())
 _by_arguments(complex, attrgetter("real", "imag"))
 _by_arguments(range, attrgetter("start", "stop", "step"))
-_by_arguments(Fraction, attrgetter("numerator", "denominator"))
 _by_arguments(msgspec.msgpack.Ext, lambda ext: (ext.code, bytes(ext.data)))
-_add(Converter("ZoneInfo", ZoneInfo, _zone_key, ZoneInfo))
 _add(Converter("UUID", UUID, attrgetter("bytes"), lambda data: UUID(bytes=_expect(bytes, data))))
 _add(Converter("bytearray", bytearray, bytes, lambda data: bytearray(_expect(bytes, data))))
 _add(Converter("Raw", msgspec.Raw, bytes, msgspec.Raw))

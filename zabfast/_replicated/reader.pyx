@@ -16,7 +16,6 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from functools import lru_cache
 from sys import intern
-from zoneinfo import ZoneInfoNotFoundError
 
 from zabfast._replicated import converters, faults, records
 from zabfast._replicated.faults import Incompatible, Malformed
@@ -317,10 +316,7 @@ cdef class Reader:
         if layout.cls is None:
             return parts
         converter = layout.converter if self.shares else layout.converter.alone or layout.converter
-        try:
-            return converter.join(parts)
-        except ZoneInfoNotFoundError:
-            raise Incompatible(f"this host lacks the time zone {parts!r:.80}") from None
+        return converter.join(parts)
 
     cdef get_dropped(self):
         lenient, self.lenient = self.lenient, True

@@ -22,7 +22,6 @@ import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from functools import partial
-from pickle import PickleBuffer
 from types import FunctionType
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
@@ -35,6 +34,7 @@ from zabfast._replicated.reader import Prototype
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(object)
+    bint PyPickleBuffer_Check(object)
     bint PyUnicode_IS_ASCII(object)
     const char* PyUnicode_AsUTF8AndSize(object, Py_ssize_t*) except NULL
     object PyObject_GenericGetAttr(object, object)
@@ -311,7 +311,7 @@ cdef class Writer:
                 return self.put_record(value, record_for(cls))
             self.put_layout(tags.ENUM, cls, label)
             return self.put(value._value_ if is_atom(value._value_) else (value._name_,), False)
-        if cls is PickleBuffer:
+        if PyPickleBuffer_Check(value):
             PyObject_GetBuffer(value, &view, PyBUF_SIMPLE)
             try:
                 return self.blob(tags.BYTES, <const char*>view.buf, view.len)
