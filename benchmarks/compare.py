@@ -35,6 +35,7 @@ def parse() -> argparse.Namespace:
     add("names", nargs="*", metavar="ROW", help="only these rows")
     add("--wide", action="store_true", help="the wide rows, in place of those with targets")
     add("--clients", action="store_true", help="the rows of clients, beside Valkey and etcd")
+    add("--all", action="store_true", help="every table, with one run of the wide rows")
     add("--plot", type=Path, metavar="FILE", help="latency against throughput, as PNG or SVG")
     add("--runs", type=int, default=3, help="runs to take the median of (3)")
     add("--seconds", type=float, default=3, help="length of a run, after its warm-up (3)")
@@ -59,24 +60,25 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def choose(options: argparse.Namespace) -> tuple[str, list[rows.Row]]:
-    """The rows to measure, and the name of their table in a Markdown file."""
+def choose(options: argparse.Namespace) -> dict[str, list[rows.Row]]:
+    """The rows to measure, by the name of their table in a Markdown file."""
     if options.names:
-        return "chosen", [
-            row for each in SETS.values() for row in each if row.name in options.names
-        ]
-    if options.clients:
-        return "clients", clients.ROWS
-    if options.wide:
-        return "wide", wide.ROWS
-    return "targets", [] if options.plot else targets.ROWS
+        every = (row for each in SETS.values() for row in each)
+        return {"chosen": [row for row in every if row.name in options.names]}
+    asked = {name: SETS[name] for name in SETS if options.all or getattr(options, name, False)}
+    return asked or ({} if options.plot else {"targets": targets.ROWS})
+
+
+def trials_of(table: list[rows.Row]) -> list[rows.Trial]:
+    return [trial for row in table for trial in (row.trial, *row.versus)]
 
 
 def main() -> int:
     options = parse()
-    section, chosen = choose(options)
-    trials = [trial for row in chosen for trial in (row.trial, *row.versus)]
-    trials += curves.TRIALS if options.plot else []
+    tables = choose(options)
+    usual = [row for name, each in tables.items() if name != "wide" for row in each]
+    others = trials_of(tables.get("wide", [])) + (curves.TRIALS if options.plot else [])
+    trials = trials_of(usual) + [rows.once(trial) if options.all else trial for trial in others]
     if options.no_peers:
         trials = [trial for trial in trials if not trial.peer]
 
@@ -86,17 +88,19 @@ def main() -> int:
     with contextlib.ExitStack() as cleanup:
         root = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir))
         bench = Bench(options.seconds, Path(root).resolve(), cleanup)
-        conditions = report.conditions(bench, options.runs)
+        conditions, briefly = report.conditions(bench, options.runs), report.conditions(bench, 1)
         results = rows.measure(bench, trials, options.runs)
 
-    outcomes = [rows.judge(row, results) for row in chosen]
+    judged = {name: [rows.judge(row, results) for row in each] for name, each in tables.items()}
+    outcomes = [outcome for each in judged.values() for outcome in each]
     report.show(outcomes, results, conditions)
     if options.json:
         report.write_json(options.json, outcomes, results, conditions)
     if options.plot:
-        curves.draw(options.plot, results, conditions)
-    if options.markdown and outcomes:
-        report.write_markdown(options.markdown, section, outcomes, results, conditions)
+        curves.draw(options.plot, results, briefly if options.all else conditions)
+    for name, each in judged.items() if options.markdown else ():
+        note = briefly if options.all and name == "wide" else conditions
+        report.write_markdown(options.markdown, name, each, results, note)
     return 1 if results.failed else 0
 
 

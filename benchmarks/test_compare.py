@@ -58,6 +58,12 @@ def test_trials_alternate_and_a_failure_leaves_no_figure():
     assert rows.judge(Row("row", "", good, [absent], 1), results).met is None
 
 
+def test_a_trial_runs_once_only_if_its_first_mention_says_so():
+    shared, brief = (Trial(name, lambda bench: {"per_s": 1}) for name in ("shared", "brief"))
+    results = rows.measure(None, [shared, rows.once(shared), rows.once(brief)], runs=3)
+    assert {name: len(runs) for name, runs in results.runs.items()} == {"shared": 3, "brief": 1}
+
+
 def test_markdown_replaces_only_its_own_section(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("above\n<!-- wide -->\nstale\n<!-- end of wide -->\nbelow\n")
@@ -86,7 +92,7 @@ def test_a_row_runs_under_a_prefix_and_names_a_missing_peer(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Skipped ceiling, not installed: apt-get install gcc" in done.stdout
     assert len(list(tmp_path.glob("*.ended"))) == 3
-    [row] = json.loads((tmp_path / "out.json").read_text())["rows"]
+    row, _ = json.loads((tmp_path / "out.json").read_text())["rows"]
     assert row["zabfast"]["p50_ms"] > 0
     assert row["met"] is None
 

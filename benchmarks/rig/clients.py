@@ -5,7 +5,7 @@ from functools import partial
 
 from rig import remote, targets
 from rig.figures import Figures
-from rig.rows import Row, Trial, trial
+from rig.rows import Row, Trial, once, trial
 
 
 def _of(store: str, measure: Callable[..., Figures], count: int) -> Trial:
@@ -24,7 +24,7 @@ def _blocking(store: str, count: int) -> Trial:
 
 MANY, LONE, BLOCKING = _tasks("zabfast", 1000), _tasks("zabfast", 1), _blocking("zabfast", 1)
 LONE_VALKEY, LONE_ETCD = [_tasks("valkey", 1), _blocking("valkey", 1)], [_tasks("etcd", 1)]
-IDLE = trial("5,000 idle clients", remote.idle, count=5000)
+IDLE = once(trial("5,000 idle clients", remote.idle, count=5000))
 
 ROWS = [
     Row("client1000", "1,000 tasks in one client", MANY, [_tasks("valkey", 1000)], 5),

@@ -24,7 +24,7 @@ from rig.machines import Setup
 from rig.proxy import delaying
 from rig.replica import PATIENCE
 
-_WARMUP_SECONDS = 0.5
+_WARMUP_SECONDS = 0.25
 _LEAST_LAPS = 3
 
 
@@ -40,6 +40,8 @@ class Cluster:
     """Seconds that every packet between replicas is held, each way."""
     apart: bool = False
     """Each replica has a network namespace of its own, and not a port on loopback."""
+    folders: dict[int, Path] = field(default_factory=dict)
+    """The data directories that are not under `root`."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Arguments of `Config`."""
 
@@ -109,13 +111,17 @@ class Cluster:
     ) -> Figures:
         """Run a load on one replica. The clock stops once all (or all `counted`) applied it."""
         before = self.settle(counted)
+        busy_before, ticks_before = processes.machine_ticks()
         done: jobs.Done = self.run(id, load, laps=laps)
+        busy, ticks = processes.machine_ticks()
         applied = self.settle(counted) - before
         seconds = time.monotonic() - done.began
         if self.setup.machine:
             require(applied == done.entries, f"{applied} entries applied of {done.entries}")
         rate = (done.entries or done.calls) / seconds
-        return {"per_s": rate, "elapsed_s": seconds, **percentiles(done.latencies)}
+        share = (busy - busy_before) / max(1, ticks - ticks_before)
+        figures = {"per_s": rate, "elapsed_s": seconds, "busy_percent": 100 * share}
+        return figures | percentiles(done.latencies, (50, 99, 99.9))
 
     def sustain(
         self, id: int, load: Callable[..., Any], seconds: float, counted: Collection[int] = ()
@@ -132,7 +138,7 @@ class Cluster:
             members = [(id, address_in(id)) for id in self.ids]
         return zabfast.Config(
             id,
-            self.root / str(id),
+            self.folders.get(id, self.root / str(id)),
             dict(members[: self.voters]),
             observers=dict(members[self.voters :]),
             listen=None if self.apart else f"127.0.0.1:{self._ports[id - 1]}",

@@ -10,7 +10,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from support.zkwire import Request, request
+from support.zkwire import request
 
 from rig import processes
 from rig.engine import DISTURBANCES
@@ -149,18 +149,6 @@ def children(bench: Bench, server: str, count: int) -> Figures:
         figures = _repeat(bench, list_them, count)
         session.ask(request("closeSession"))
         return figures
-
-
-def multi(bench: Bench, server: str, count: int) -> Figures:
-    """Writes a second, one multi of `count` at a time."""
-    with _clients(bench, server, 1) as (home, [session]):
-        frame = encode(Request("multi", (request("setData", home, b"x" * 100, -1),) * count))
-
-        def transact() -> None:
-            session.send(frame)
-            require(session.reply()[:4] != b"\xff" * 4, "the multi failed")
-
-        return _repeat(bench, transact, count)
 
 
 def ephemerals(bench: Bench, server: str, count: int, watched: bool = False) -> Figures:

@@ -3,14 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-from rig import arrays, jobs
+from rig import arrays
 from rig.engine import BATCHES, rate
 from rig.rows import Results, Trial, peer, trial
-from rig.targets import loaded
-
-
-def _tasks(tasks: int) -> Trial:
-    return trial(f"tasks, {tasks:,}", rate, load=partial(jobs.propose, tasks=tasks))
+from rig.targets import loaded, tasks
 
 
 def _bulk(window: int) -> Trial:
@@ -23,7 +19,7 @@ _SERVERS = [loaded(shape) for shape in ("set:1:1", "set:8:1", "set:32:4", "set:3
 _PANELS = {
     "Engine": {
         "zabfast, propose_many": [_bulk(window) for window in _WINDOWS],
-        "zabfast, await propose()": [_tasks(window) for window in _WINDOWS],
+        "zabfast, await propose()": [tasks(window) for window in _WINDOWS],
         "No protocol (the ceiling)": peer("ceiling", *_WINDOWS),
         "libraft": peer("libraft", *_WINDOWS),
         "hashicorp/raft": peer("hashicorp", *_WINDOWS[:3]),

@@ -20,6 +20,7 @@ _GO_PACKAGES = "golang-go golang-github-hashicorp-raft-dev golang-github-hashico
 _RECIPES = {
     "ceiling": (["cc", "-O2"], ["ceiling.c"], "gcc"),
     "zkload": (["cc", "-O2"], ["zkload.c"], "gcc"),
+    "slowdisk": (["cc", "-O2"], ["slowdisk.c", "-lfuse3"], "gcc libfuse3-dev"),
     "libraft": (["cc", "-O2"], ["libraft.c", "-lraft", "-luv"], "gcc libraft-dev libuv1-dev"),
     "hashicorp": (["go", "build"], ["hashicorp.go"], _GO_PACKAGES),
 }

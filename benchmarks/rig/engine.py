@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 import zabfast
-from rig import arrays, jobs, processes
+from rig import arrays, disk, jobs, processes
 from rig.cluster import Cluster
 from rig.figures import Bench, Figures, NotInstalled, percentiles, require
-from rig.machines import Setup, unencrypted_node
+from rig.machines import Checked, Setup, unencrypted_node
 
 BATCHES = Setup(arrays.EachBatch)
 LEADER, FOLLOWER = 0, 1  # places in `Cluster.roles()`
@@ -62,6 +62,27 @@ def rate_with_laggard(bench: Bench, seconds_an_entry: float) -> Figures:
         cluster.run(slow, arrays.hinder, seconds=0)
         cluster.settle()
         return figures
+
+
+def rate_with_slow_leader(bench: Bench, load: Callable[..., Any], sync_seconds: float) -> Figures:
+    with (
+        disk.slow(bench, sync_seconds) as folder,
+        bench.scratch() as root,
+        Cluster(root, folders={3: folder}) as cluster,
+    ):
+        cluster.run(3, jobs.transfer, to=3)
+        figures = cluster.sustain(3, load, bench.seconds)
+        require(cluster.roles()[LEADER] == 3, "the replica with the slow disk lost the lead")
+        return figures
+
+
+def open_loop(bench: Bench, share: float) -> Figures:
+    """Steady arrivals, at a share of what the same cluster has just done when pipelined."""
+    with bench.scratch() as root, Cluster(root, Setup(Checked)) as cluster:
+        leader = cluster.roles()[LEADER]
+        per_s = share * cluster.sustain(leader, jobs.pipeline, bench.seconds / 4)["per_s"]
+        load = partial(jobs.arrivals, per_s=per_s)
+        return cluster.complete(leader, load, laps=round(per_s * bench.seconds))
 
 
 def fill(cluster: Cluster, entries: int) -> None:

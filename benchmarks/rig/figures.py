@@ -40,6 +40,6 @@ def require(condition: object, otherwise: str) -> None:
         raise Invalid(otherwise)
 
 
-def percentiles(seconds: Sequence[float]) -> Figures:
+def percentiles(seconds: Sequence[float], points: Sequence[float] = (50, 99)) -> Figures:
     ranked = sorted(seconds)
-    return {f"p{p}_ms": ranked[len(ranked) * p // 100] * 1e3 for p in (50, 99)}
+    return {f"p{p}_ms": ranked[int(len(ranked) * p / 100)] * 1e3 for p in points}

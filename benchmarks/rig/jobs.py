@@ -77,6 +77,46 @@ async def propose(node: Node, laps: int, tasks: int = 1000, size: int = len(ENTR
     return await closed_loop(partial(node.propose, b"x" * size), laps, tasks)
 
 
+async def pipeline(node: Node, laps: int, window: int = 20_000, callers: int = 4) -> Done:
+    """A `propose` for each entry, but no task: each caller waits for the last of its share."""
+    propose, share = node.propose, range(window // callers)
+
+    def burst() -> Awaitable[Any]:
+        for _ in share:
+            last = propose(ENTRY)
+        return last
+
+    return await closed_loop(burst, laps, callers, len(share))
+
+
+async def arrivals(node: Node, laps: int, per_s: float) -> Done:
+    """An open loop: entries fall due at a steady rate, and each is timed from when it was due.
+
+    It goes on past `laps` entries until a snapshot and a checkpoint have begun and ended.
+    """
+    store, propose, latencies = node._replica._store, node.propose, []
+    begun, taken = node.status().applied, node.stats().snapshots_taken
+
+    def has_seen_both() -> bool:
+        # The first snapshot to end may have begun before this load.
+        return store.applied.judged > begun and node.stats().snapshots_taken >= taken + 2
+
+    def note(due: float, _: object) -> None:
+        latencies.append(monotonic() - due)
+
+    start, sent, group = monotonic(), 0, range(SAMPLING - 1)
+    while sent < laps or not has_seen_both():
+        await asyncio.sleep(0.001)
+        # Whole groups, each timed by its first entry, which has waited longest.
+        for _ in range(int((monotonic() - start) * per_s - sent) // SAMPLING):
+            propose(ENTRY).add_done_callback(partial(note, start + sent / per_s))
+            for _ in group:
+                propose(ENTRY)
+            sent += SAMPLING
+    await propose(ENTRY)
+    return Done(start, sent + 1, sent + 1, latencies)
+
+
 async def propose_lists(node: Node, laps: int, sizes: list[int], tasks: int) -> Done:
     entries = [b"x" * size for size in sizes]
     return await closed_loop(partial(node.propose_many, entries), laps, tasks, len(entries))

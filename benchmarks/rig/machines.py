@@ -31,6 +31,13 @@ class EachEntry(Tally):
         self.total += data[0]
 
 
+class Checked(EachEntry):
+    """Its digest makes the leader log checkpoints."""
+
+    def state_digest(self) -> bytes:
+        return self.snapshot()
+
+
 class Typed(zabfast.Replicated):
     count: int = 0
     total: int = 0

@@ -38,6 +38,15 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
+def machine_ticks() -> tuple[int, int]:
+    """The time that all cores have spent at work, and in all."""
+    user, nice, system, idle, waiting, *interrupts = map(
+        int, Path("/proc/stat").read_text().split()[1:8]
+    )
+    busy = user + nice + system + sum(interrupts)
+    return busy, busy + idle + waiting
+
+
 def footprint(pids: Collection[int], seconds: float) -> Figures:
     """The memory and CPU of whichever process uses the most."""
     before = {pid: cpu_seconds(pid) for pid in pids}

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from rig.figures import Bench, Figures, percentiles
+
 
 async def _carry(source: asyncio.StreamReader, sink: asyncio.StreamWriter, delay: float) -> None:
     """One direction of a connection. The sender's own window bounds what is held here."""
@@ -58,3 +60,21 @@ def delaying(ports: list[int], delay: float) -> Iterator[list[int]]:
     finally:
         stop.set()
         thread.join()
+
+
+def round_trip(bench: Bench, delay: float, trips: int = 15) -> Figures:
+    """A byte through the proxy and back."""
+    times = []
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        delaying([listener.getsockname()[1]], delay) as [port],
+        socket.create_connection(("127.0.0.1", port)) as near,
+        listener.accept()[0] as far,
+    ):
+        for _ in range(trips):
+            began = time.monotonic()
+            near.sendall(b"x")
+            far.sendall(far.recv(1))
+            near.recv(1)
+            times.append(time.monotonic() - began)
+    return percentiles(times)

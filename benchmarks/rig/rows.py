@@ -2,8 +2,9 @@
 
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,10 +19,16 @@ class Trial:
     name: str
     measure: Callable[[Bench], Figures] = field(compare=False)
     peer: str | None = None
+    once: bool = field(default=False, compare=False)
+    """It runs one time only, however many runs the others have."""
 
 
 def trial(name: str, measure: Callable[..., Figures], **options: Any) -> Trial:
     return Trial(name, partial(measure, **options))
+
+
+def once(trial: Trial) -> Trial:
+    return replace(trial, once=True)
 
 
 def peer(name: str, *windows: int, size: int = 100) -> list[Trial]:
@@ -94,12 +101,18 @@ def judge(row: Row, results: Results) -> Outcome:
 
 
 def measure(bench: Bench, trials: Iterable[Trial], runs: int) -> Results:
-    """Every trial once, then every trial again: drift in the machine's speed falls on all alike."""
+    """Every trial once, then every trial again: drift in the machine's speed falls on all alike.
+
+    Of trials with one name, the first counts.
+    """
     results, trials = Results(), list(dict.fromkeys(trials))
     for run in range(1, runs + 1):
         for each in trials:
             if each.peer in results.skipped or each.name in results.failed:
                 continue
+            if each.once and run > 1:
+                continue
+            began = time.monotonic()
             try:
                 figures = each.measure(bench)
             except NotInstalled as error:
@@ -110,5 +123,6 @@ def measure(bench: Bench, trials: Iterable[Trial], runs: int) -> Results:
             else:
                 results.runs.setdefault(each.name, []).append(figures)
                 news = "  ".join(f"{key}={value:,.3f}" for key, value in figures.items())
-            print(f"[{run}/{runs}] {each.name}: {news}", file=sys.stderr, flush=True)
+            took = time.monotonic() - began
+            print(f"[{run}/{runs}] {each.name} ({took:.1f} s): {news}", file=sys.stderr, flush=True)
     return results

@@ -15,7 +15,7 @@ from rig.engine import BATCHES, rate
 from rig.figures import Bench, Figures
 from rig.machines import Setup, Typed
 from rig.rows import Row, Trial, peer, trial
-from rig.targets import BULK, LONE, MILLION, SUBSCRIBE, SYNC, TASKS, both
+from rig.targets import BULK, LONE, MILLION, SUBSCRIBE, SYNC, TASKS, both, with_secret
 
 
 def pair(
@@ -43,18 +43,11 @@ def variant(
 ) -> list[Row]:
     """Bulk writes, and one write at a time, in a cluster that differs from the plain one."""
     bulk = trial(f"{name}, bulk", measure, load=arrays.bulk, setup=BATCHES, **options)
-    lone = trial(f"{name}, lone", measure, load=partial(jobs.propose, tasks=1), **options)
+    lone = trial(f"{name}, lone", measure, load=targets.ONE_AT_A_TIME, **options)
     return [
         Row(name, f"{title}, bulk", bulk, [BULK]),
         Row(name, f"{title}, one at a time", lone, [LONE], figure="p50_ms"),
     ]
-
-
-def _with_secret(what: str, **options: Any) -> Row:
-    measure = partial(engine.rate_with_secret, **options)
-    encrypted = trial(f"secret, {what}", measure, encrypted=True)
-    plain = trial(f"plain text, {what}", measure, encrypted=False)
-    return Row("secret", f"A secret between namespaces, {what}", encrypted, [plain])
 
 
 def _mixed(largest: int) -> Callable[..., Figures]:
@@ -71,12 +64,8 @@ def _large(kib: int) -> Callable[..., Figures]:
     return partial(engine.bandwidth, size=kib << 10, load=load)
 
 
-def _crowd(tasks: int) -> Callable[..., Figures]:
-    return partial(rate, load=partial(jobs.propose, tasks=tasks))
-
-
-def _delayed(ms: int, tasks: int) -> Callable[..., Figures]:
-    return partial(_crowd(tasks), delay=ms / 1e3)
+def _delayed(ms: int) -> Callable[..., Figures]:
+    return partial(rate, load=jobs.propose, delay=ms / 1e3)
 
 
 def _rejoin(entries: int, missed: bool) -> Callable[..., Figures]:
@@ -86,6 +75,10 @@ def _rejoin(entries: int, missed: bool) -> Callable[..., Figures]:
 
 def _connections(bench: Bench, server: str, count: int) -> Figures:
     return coordination.load(bench, server, f"set:{count}:1")
+
+
+def _multis(count: int) -> Trial:
+    return targets.loaded(f"multi{count}:32:1")[0]
 
 
 _STOCK = partial(Setup, loop=asyncio.SelectorEventLoop)
@@ -105,25 +98,14 @@ ROWS = [
     Row("libraft", "propose_many, 20,000 in flight", BULK, targets.LIBRAFT),
     *pair("mixed", "Lists of entries of 1 to {:,} B", 4000, _mixed, figure="mb_per_s"),
     *pair("large", "Entries of {:,} KiB, 4 in flight", 1024, _large, figure="mb_per_s"),
-    *pair("crowd", "await propose(), {:,} tasks", 10_000, _crowd, [TASKS]),
     Row("read", "node.read, 1,000 tasks", _READ, [SYNC]),
     *variant("voters", "5 voters", voters=5),
-    *pair(
-        "observers",
-        "Bulk, observers: {}",
-        1,
-        lambda n: partial(rate, load=arrays.bulk, setup=BATCHES, observers=n),
-        [BULK],
-    ),
     *variant("tls", "TLS", engine.rate_with_tls),
-    _with_secret("bulk", load=arrays.bulk, setup=BATCHES),
-    _with_secret("1,000 tasks", load=jobs.propose),
-    _with_secret("32 tasks", load=partial(jobs.propose, tasks=32)),
-    _with_secret("one at a time", load=partial(jobs.propose, tasks=1)),
+    with_secret("1,000 tasks", load=jobs.propose),
+    with_secret("one at a time", load=targets.ONE_AT_A_TIME),
     Row("asyncio", "The stock asyncio loop, bulk", _STOCK_BULK, [BULK]),
     Row("asyncio", "The stock asyncio loop, 1,000 tasks", _STOCK_TASKS, [TASKS]),
-    *pair("delay", "{} ms each way, 1,000 tasks", 2, partial(_delayed, tasks=1000), [TASKS]),
-    *pair("trip", "{} ms each way, one at a time", 2, partial(_delayed, tasks=1), [LONE], "p50_ms"),
+    *pair("delay", "{} ms each way, 1,000 tasks", 2, _delayed, [TASKS]),
     *pair(
         "laggard",
         "Bulk, one follower takes {} µs an entry",
@@ -141,7 +123,7 @@ ROWS = [
         "watches", "{:,} watches fire", 10_000, partial(coordination.ephemerals, watched=True)
     ),
     *server_pair("children", "Names listed, of {:,} children", 10_000, coordination.children),
-    *server_pair("multi", "Writes, in multis of {:,}", 100, coordination.multi),
+    Row("multis", "Server multi1000:32:1, writes", _multis(1000), [_multis(100)]),
     *server_pair("ephemerals", "Closing with {:,} ephemerals", 10_000, coordination.ephemerals),
     *server_pair("locks", "Lock hand-offs, {:,} contenders", 10, coordination.locks),
     Row("tree", "Creating 1M znodes", MILLION, [_TREE]),
