@@ -26,7 +26,8 @@ from support.replicated import call, copy_of, digest, entry, holder, read, resto
 
 import zabfast
 from zabfast import Replicated, command, query
-from zabfast._replicated import scope, steady
+from zabfast._native.cpython_internals import scope
+from zabfast._replicated import steady
 
 
 @dataclass
@@ -235,6 +236,31 @@ def test_sets_have_one_order_in_every_process_however_they_were_made():
             [sys.executable, "-Pc", script], env=environment, text=True
         )
         assert output.strip() == repr(order)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "{*names, 'z'}",
+        "{'c', 'b', 'a'}",
+        "{name for name in names if name != 'a'}",
+        "{name for name in () }",
+        "{one + other for one in names for other in {each for each in names}}",
+        "{" + ", ".join(["names[0]"] * 40) + "}",
+        "{max(" + ", ".join(["name.upper()"] * 40) + ") for name in names}",  # a long jump
+        "next({name for name in names} for _ in names)",
+    ],
+    ids=lambda expression: expression[:30],
+)
+def test_each_way_to_write_a_set_makes_a_sorted_one_in_a_scope_alone(expression):
+    steady.prepare(steady.SETS)
+    make = eval(f"lambda names: {expression}")
+    for _ in range(50):  # until the interpreter has specialised it
+        ordinary = make("cab")
+        with scope.Scope(steady.SETS):
+            made = make("cab")
+        assert (type(ordinary), type(made)) == (set, steady.SortedSet)
+        assert list(made) == sorted(ordinary)
 
 
 def test_a_query_that_reads_a_missing_key_changes_nothing():

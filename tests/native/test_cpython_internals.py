@@ -17,7 +17,7 @@ import uvloop
 from support.waiting import wait_for
 
 from zabfast._native.callers.gate import Gate
-from zabfast._native.cpython_internals import Reply, time_to_regain_gil
+from zabfast._native.cpython_internals.futures import Reply, time_to_regain_gil
 
 SOURCE = Path(__file__).parents[2] / "zabfast"
 CALLERS = types.SimpleNamespace(check=lambda: None, wake=lambda function: function())
@@ -29,14 +29,8 @@ def test_no_other_module_names_them():
         r"|\._condition\b|\b_Py[A-Z_]\w+\("
     )
     files = [each for kind in ("py", "pyx", "pxd") for each in SOURCE.rglob(f"*.{kind}")]
-    found = {str(each.relative_to(SOURCE)) for each in files if names.search(each.read_text())}
-    # The two uses of `tp_alloc` stay beside the rest of `_replicated`, which alone needs them.
-    assert found == {
-        "_native/cpython_internals.pxd",
-        "_native/cpython_internals.pyx",
-        "_replicated/reader.pyx",
-        "_replicated/scope.pyx",
-    }
+    found = {each.parent for each in files if names.search(each.read_text())}
+    assert found == {SOURCE / "_native" / "cpython_internals"}
 
 
 # Pending. Each scenario also runs on asyncio's own future, which shows that it asks no more.
@@ -176,7 +170,11 @@ if sys.version_info >= (3, 12):
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_pending_does_what_an_asyncio_future_does(scenario, task, run):
+def test_a_pending_does_what_an_asyncio_future_does(scenario, task, run, monkeypatch):
+    if task == "Python" and sys.version_info >= (3, 14):  # the compiled function misses these tasks
+        either = lambda: asyncio.tasks._py_current_task() or asyncio.current_task()  # noqa: E731
+        monkeypatch.setattr(asyncio.tasks, "current_task", either)
+
     async def main():
         for make in standard, ours:
             await TASKS[task](scenario(make), loop=asyncio.get_running_loop())

@@ -12,7 +12,7 @@ import time
 from collections import deque
 
 from zabfast._driver.scheduler import Scheduler
-from zabfast._native.cpython_internals import time_to_regain_gil
+from zabfast._native.cpython_internals.futures import time_to_regain_gil
 
 _DEFAULT_INTERVAL, _SHORT_INTERVAL = 0.005, 0.00025
 _PERIOD = 0.1

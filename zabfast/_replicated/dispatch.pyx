@@ -3,7 +3,8 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from zabfast._replicated cimport scope, tags
+from zabfast._native.cpython_internals cimport scope
+from zabfast._replicated cimport tags
 from zabfast._replicated.calls cimport Command, Interface, read_header
 from zabfast._replicated.reader cimport Reader, new_reader
 from zabfast._replicated.values cimport detach

@@ -13,13 +13,13 @@ from copy import deepcopy
 from random import Random
 from typing import Any
 
+from zabfast._native.cpython_internals.scope import Scope
 from zabfast._replicated import image
 from zabfast._replicated.dispatch import Activity, Runner, assign, attach
 from zabfast._replicated.faults import Incompatible, Unfit
 from zabfast._replicated.image import Fields, Image
 from zabfast._replicated.indexes import BY_COMMANDS, FROM_OUTSIDE, is_index
 from zabfast._replicated.schema import Schema, schema_of
-from zabfast._replicated.scope import Scope
 from zabfast._replicated.values import decode_value, encode_value
 
 

@@ -10,6 +10,7 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
+from zabfast._native.cpython_internals.objects cimport allocate
 from zabfast._replicated cimport tags
 
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -24,8 +25,6 @@ from zabfast._replicated.records import is_record, record_of
 
 cdef extern from "Python.h":
     int generic_setattr "PyObject_GenericSetAttr" (object, object, PyObject*) except -1
-    ctypedef struct PyTypeObject:
-        object (*tp_alloc)(PyTypeObject*, Py_ssize_t)
 
 cdef enum:
     UNSHARED = -1
@@ -43,7 +42,7 @@ cpdef blank(record):
     """An instance with no attributes, made with none of its class's code."""
     cls = record.cls
     if record.is_struct:
-        return (<PyTypeObject*>cls).tp_alloc(<PyTypeObject*>cls, 0)
+        return allocate(cls)
     return object.__new__(cls)
 
 

@@ -12,7 +12,8 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from zabfast._replicated import converters, scope
+from zabfast._native.cpython_internals import scope
+from zabfast._replicated import converters
 from zabfast._replicated.records import is_record, record_of
 
 SETS, DEFAULTDICTS = 1, 2  # the kinds of a scope
@@ -32,9 +33,13 @@ def prepare(kinds: int) -> None:
 
 
 def _sorts_sets() -> bool:
-    """Some releases of 3.14 will not let a comprehension fill a subclass."""
+    """A Python newer than this code may make its sets in some other way."""
+
+    def made() -> list[set[int]]:
+        return [{item + 1 for item in range(1)}, set()]
+
     with scope.Scope(SETS), suppress(TypeError):
-        return type({item + 1 for item in range(1)}) is type(set()) is SortedSet
+        return all(type(each) is SortedSet for each in made())
     return False
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from zabfast._native.cpython_internals import Reply
+from zabfast._native.cpython_internals.futures import Reply
 from zabfast._threading import Thread, Waker, start_thread
 from zabfast._threads.callers import Callers, own_thread
 from zabfast._threads.loan import Loan

@@ -19,7 +19,7 @@ from zabfast._client_sessions import Result
 from zabfast._clients import messages as m
 from zabfast._clients.agent import Agent
 from zabfast._clients.route import TICK_SECONDS
-from zabfast._native.cpython_internals import Reply
+from zabfast._native.cpython_internals.futures import Reply
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA
 from zabfast._native.wire.parts import enclose

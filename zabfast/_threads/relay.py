@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from typing import Any
 
-from zabfast._native.cpython_internals import Reply
+from zabfast._native.cpython_internals.futures import Reply
 from zabfast.errors import Stopped
 
 

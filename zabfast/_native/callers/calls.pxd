@@ -1,6 +1,6 @@
 cimport cython
 
-from zabfast._native.cpython_internals cimport Pending
+from zabfast._native.cpython_internals.futures cimport Pending
 
 
 @cython.final

@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
-from zabfast._native.cpython_internals cimport SINGLE, FreshPending
+from zabfast._native.cpython_internals.futures cimport SINGLE, FreshPending
 from zabfast._native.platform cimport coarse_microseconds
 from zabfast._native.wire.frame cimport Frame
 from zabfast._native.wire.zxid cimport zxid_t

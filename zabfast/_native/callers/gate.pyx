@@ -5,7 +5,7 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pythread cimport PyThread_get_thread_ident
 
 from zabfast._native.callers.calls cimport Calls
-from zabfast._native.cpython_internals cimport SINGLE
+from zabfast._native.cpython_internals.futures cimport SINGLE
 from zabfast._native.wire.draft cimport Draft
 from zabfast._native.wire.frame cimport MAX_COUNT, MAX_PAYLOAD
 

@@ -1,4 +1,4 @@
-"""The engine's uses of CPython's internals: the two kinds of future, and a gauge of the GIL.
+"""The two kinds of future, and a gauge of the GIL.
 
 The standard futures cost more than all the rest of a write. These stand in for them, with the
 private fields that `asyncio` and `concurrent.futures` look for, and two overwritten type slots.
