@@ -87,6 +87,20 @@ async def test_a_multi_fires_in_order_when_it_succeeds(watcher, writer):
     assert watcher.events() == [(CREATED, B), (DELETED, B)]
 
 
+async def test_a_multi_fires_by_the_access_list_of_a_parent_that_it_deletes(watcher, writer):
+    await watcher.call("addWatch", "/own", 0)
+    held_by_nothing_else = [(31, "world", "anyone"), (1, "ip", "192.0.2.77")]
+    await writer.call(
+        "multi",
+        request("create", "/own", b"", held_by_nothing_else, 0),
+        request("create", "/own/child", b"", OPEN_ACL, 0),
+        request("delete", "/own/child", -1),
+        request("delete", "/own", -1),
+    )
+    kinds = [CREATED, CHILDREN, CHILDREN, DELETED]
+    assert watcher.events() == [(kind, "/own") for kind in kinds]
+
+
 async def test_events_need_the_right_to_read(watcher, writer):
     await watcher.call("addWatch", "/", 1)
     await writer.create("/secret", acl=[(2, "world", "anyone")])

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 from zabfast.zookeeper.tree.acl cimport Acl
 from zabfast.zookeeper.tree.store cimport Tree
 from zabfast.zookeeper.wire.codes cimport Event
-from zabfast.zookeeper.wire.jute cimport Span
+from zabfast.zookeeper.wire.jute cimport Buffer, Span
 
 
 cdef class TreeListener:
@@ -18,7 +18,8 @@ cdef class Changes:
     cdef TreeListener listener
     cdef int64_t zxid
     cdef int64_t time
-    cdef list journal
+    cdef Buffer journal  # of Undo records
+    cdef bint is_tentative
 
     cdef int32_t create(
         self, int32_t parent, Span path, Span data, Acl acl, int64_t owner
@@ -31,5 +32,6 @@ cdef class Changes:
     cdef int commit(self) except -1
     cdef int roll_back(self) except -1
 
+    cdef void _end(self) noexcept
     cdef int _record(self, Event event, int32_t slot) except -1
     cdef int _fire(self, Event event, Span path, Acl acl, Acl parent_acl) except -1

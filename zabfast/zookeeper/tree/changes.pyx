@@ -5,12 +5,15 @@ back and the listener hears of none of them.
 """
 
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport UINT32_MAX, uint32_t
 
 from zabfast.zookeeper.tree.store cimport ROOT
-from zabfast.zookeeper.tree.znode cimport Stat, Znode, data_of, new_znode, path_of
+from zabfast.zookeeper.tree.znode cimport (
+    Stat, Znode, copy_of, data_of, free_znode, new_znode, path_of,
+)
 from zabfast.zookeeper.wire.codes cimport CHILDREN_CHANGED, CREATED, DATA_CHANGED, DELETED
-from zabfast.zookeeper.wire.jute cimport copied, span
+from zabfast.zookeeper.wire.jute cimport put_raw
 from zabfast.zookeeper.wire.paths cimport parent_of
 
 
@@ -22,18 +25,12 @@ cdef class TreeListener:
         return 0
 
 
-@cython.final
-@cython.no_gc
-cdef class Undo:
-    """A znode and its parent, as one change found them."""
-
-    cdef Event event
-    cdef bytes path
-    cdef bytes data
-    cdef Acl acl
-    cdef Acl parent_acl
-    cdef Stat stat
-    cdef Stat parent_stat
+cdef struct Undo:  # a znode and its parent, as one change found them
+    Event event
+    Znode* node  # a copy
+    # Borrowed. Only deleting the parent could free it, and then that change's copy holds it.
+    PyObject* parent_acl
+    Stat parent_stat
 
 
 @cython.final
@@ -43,6 +40,7 @@ cdef class Changes:
     def __init__(self, Tree tree, TreeListener listener):
         self.tree = tree
         self.listener = listener
+        self.journal = Buffer()
 
     cdef int32_t create(
         self, int32_t parent, Span path, Span data, Acl acl, int64_t owner
@@ -75,50 +73,54 @@ cdef class Changes:
         return self.tree.rewrite(slot, data_of(self.tree.slots[slot].node), acl)
 
     cdef int begin(self) except -1:
-        self.journal = []
+        self.is_tentative = True
         return 0
 
     cdef int commit(self) except -1:
-        cdef Undo undo
-        journal, self.journal = self.journal, None
-        for undo in journal:
-            self._fire(undo.event, span(undo.path), undo.acl, undo.parent_acl)
+        cdef Undo* undo = <Undo*>self.journal.data
+        cdef Undo* end = <Undo*>(self.journal.data + self.journal.size)
+        while undo != end:
+            self._fire(undo.event, path_of(undo.node), <Acl>undo.node.acl, <Acl>undo.parent_acl)
+            undo += 1
+        self._end()
         return 0
 
     cdef int roll_back(self) except -1:
-        cdef Undo undo
-        cdef Span path, data
-        cdef int32_t parent
-        journal, self.journal = self.journal, None
-        for undo in reversed(journal):
-            path = span(undo.path)
-            data = Span(NULL, 0) if undo.data is None else span(undo.data)
-            parent = self.tree.find(parent_of(path))
+        cdef Undo* undo = <Undo*>(self.journal.data + self.journal.size)
+        cdef Znode* old
+        cdef int32_t slot, parent
+        while undo != <Undo*>self.journal.data:
+            undo -= 1
+            old = undo.node
+            slot, parent = self.tree.find(path_of(old)), self.tree.find(parent_of(path_of(old)))
             self.tree.edit(parent)[0] = undo.parent_stat
             if undo.event == CREATED:
-                self.tree.remove(self.tree.find(path))
+                self.tree.remove(slot)
             elif undo.event == DELETED:
-                self.tree.add(parent, new_znode(path, data, undo.acl, &undo.stat))
+                self.tree.add(parent, copy_of(old))
             else:
-                self.tree.edit(self.tree.find(path))[0] = undo.stat
-                self.tree.rewrite(self.tree.find(path), data, undo.acl)
+                self.tree.edit(slot)[0] = old.stat
+                self.tree.rewrite(slot, data_of(old), <Acl>old.acl)
+        self._end()
         return 0
+
+    cdef void _end(self) noexcept:
+        cdef size_t index
+        for index in range(self.journal.size // sizeof(Undo)):
+            free_znode((<Undo*>self.journal.data)[index].node)
+        self.journal.discard(self.journal.size)
+        self.is_tentative = False
 
     cdef int _record(self, Event event, int32_t slot) except -1:
         # Firing ahead of the change is safe: it only queues bytes, and the change cannot fail.
         cdef Znode* node = self.tree.slots[slot].node
         cdef Znode* parent = self.tree.slots[max(self.tree.slots[slot].parent, ROOT)].node
-        if self.journal is None:
+        if not self.is_tentative:
             return self._fire(event, path_of(node), <Acl>node.acl, <Acl>parent.acl)
-        cdef Undo undo = Undo.__new__(Undo)
-        undo.event = event
-        undo.path = copied(path_of(node))
-        if event != CREATED and node.data_size >= 0:
-            undo.data = copied(data_of(node))
-        undo.acl, undo.parent_acl = <Acl>node.acl, <Acl>parent.acl
-        undo.stat, undo.parent_stat = node.stat, parent.stat
-        self.journal.append(undo)
-        return 0
+        cdef Undo undo
+        undo.event, undo.node = event, copy_of(node)
+        undo.parent_acl, undo.parent_stat = parent.acl, parent.stat
+        return put_raw(self.journal, &undo, sizeof(Undo))
 
     cdef int _fire(self, Event event, Span path, Acl acl, Acl parent_acl) except -1:
         self.listener.znode_changed(event, path, acl)

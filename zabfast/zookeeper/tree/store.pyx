@@ -16,8 +16,8 @@ from libc.stdint cimport uint32_t
 
 from zabfast.zookeeper.tree.acl cimport allows, for_everyone
 from zabfast.zookeeper.tree.znode cimport (
-    CONTAINER, NOWHERE, PERSISTENT, copy_with, data_of, fill, free_znode, is_session, new_znode,
-    path_of,
+    CONTAINER, NOWHERE, PERSISTENT, copy_of, copy_with, data_of, fill, free_znode, is_session,
+    new_znode, path_of,
 )
 from zabfast.zookeeper.wire.codes cimport MAY_READ, NO_AUTH, NO_NODE, OK
 from zabfast.zookeeper.wire.jute cimport span
@@ -144,9 +144,7 @@ cdef class Tree:
         for frozen in self.frozen_views:
             if frozen.reached <= slot < frozen.end and not frozen.saved[slot]:
                 node = self.slots[slot].node
-                frozen.saved[slot] = (
-                    copy_with(node, data_of(node), <Acl>node.acl) if node else &was_vacant
-                )
+                frozen.saved[slot] = copy_of(node) if node else &was_vacant
         return 0
 
     cdef int load(self, Znode* node) except -1:

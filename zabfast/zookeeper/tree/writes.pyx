@@ -111,27 +111,26 @@ cdef int perform(Changes changes, Sender* sender, Operation* operation, Buffer r
 
 cdef int multi(Changes changes, Sender* sender, Span body, Buffer reply) except -1:
     cdef Reader source = reader(body)
-    cdef Operation operation
+    cdef Buffer steps = Buffer()
+    cdef Operation* operation
     cdef int32_t opcode
     cdef Py_ssize_t count = 0, index
     cdef int outcome
     while read_multi_header(&source, &opcode):
-        if not decode_step(&source, opcode, &operation):
+        if not decode_step(&source, opcode, <Operation*>extend(steps, sizeof(Operation))):
             return codes.MARSHALLING_ERROR
         count += 1
     if source.failed:
         return codes.MARSHALLING_ERROR
 
-    source = reader(body)
     changes.begin()
     for index in range(count):
-        read_multi_header(&source, &opcode)
-        decode_step(&source, opcode, &operation)
+        operation = <Operation*>steps.data + index
         if operation.opcode == codes.FAILED:  # ZooKeeper notices a missing TTL only this late
             changes.roll_back()
             return codes.MARSHALLING_ERROR
         put_multi_header(reply, operation.opcode, False, codes.OK)
-        outcome = perform(changes, sender, &operation, reply)
+        outcome = perform(changes, sender, operation, reply)
         if outcome != codes.OK:
             changes.roll_back()
             return report_failure(reply, count, index, outcome)

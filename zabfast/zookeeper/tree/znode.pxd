@@ -90,6 +90,10 @@ cdef inline Znode* copy_with(const Znode* node, Span data, Acl acl) except NULL:
     return copy
 
 
+cdef inline Znode* copy_of(const Znode* node) except NULL:
+    return copy_with(node, data_of(node), <Acl>node.acl)
+
+
 cdef inline void free_znode(Znode* node) noexcept:
     if node:
         Py_XDECREF(node.acl)

@@ -164,9 +164,10 @@ cdef inline int put_span(Buffer out, Span value) except -1:
 
 
 cdef inline int put_multi_header(Buffer out, int32_t opcode, bint done, int32_t error) except -1:
-    put_int(out, opcode)
-    put_byte(out, done)
-    return put_int(out, error)
+    cdef char* at = store_int(extend(out, 9), opcode)
+    at[0] = done
+    store_int(at + 1, error)
+    return 0
 
 
 cdef inline int put_multi_failure(Buffer out, int32_t error) except -1:
