@@ -95,7 +95,6 @@ class Service:
             connection.drop()
 
     def sweep(self) -> None:
-        self.refusals.sweep()
         if self._version != self.machine.active_version:
             self._version = self.machine.active_version
             for connection in self.connections:
