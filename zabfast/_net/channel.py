@@ -76,7 +76,7 @@ class _Records:
         listening = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self.tls = context.wrap_bio(self._incoming, self._outgoing, listening, host)
         self._has_more = True  # OpenSSL may hold decrypted bytes
-        self._broken = False
+        self._broken = self._has_shaken_hands = False
 
     def shake_hands(self) -> bool:
         try:
@@ -88,6 +88,7 @@ class _Records:
         finally:
             if self._outgoing.pending:  # after a failure, the alert that tells the other end why
                 self._send(self._outgoing.read())
+        self._has_shaken_hands = True
         return True
 
     def write(self, packet: bytes | bytearray) -> None:
@@ -122,7 +123,7 @@ class _Records:
         self._broken = True
         if isinstance(error, ssl.SSLCertVerificationError):
             return ProtocolError(f"its certificate is not accepted: {error.verify_message}")
-        if error.reason in _NOT_TLS:
+        if error.reason in _NOT_TLS and not self._has_shaken_hands:
             return ProtocolError("it does not speak TLS")
         reason = (error.reason or "error").lower().replace("_", " ")
         if "alert" in reason and ("certificate" in reason or "unknown ca" in reason):
