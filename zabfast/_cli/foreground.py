@@ -14,6 +14,8 @@ import uvloop
 
 log = logging.getLogger("zabfast")
 
+_MACOS_OPEN_MAX = 10_240  # its hard limit is infinite, which it may refuse as a soft one
+
 
 class Level(StrEnum):
     DEBUG = "debug"
@@ -38,8 +40,9 @@ def start_logging(level: Level) -> None:
 def run_in_foreground(server: Server, *around: AbstractAsyncContextManager[Any]) -> None:
     """Until SIGTERM or Ctrl-C. It raises if the server halts by itself."""
     # A connection takes a descriptor, and the usual soft limit is only 1,024.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    least, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MACOS_OPEN_MAX if most == resource.RLIM_INFINITY else most
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(least, wanted), most))
     gc.freeze()  # full collections then skip all that the imports made
     uvloop.run(_run(server, around))
 
