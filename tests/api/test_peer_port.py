@@ -53,7 +53,7 @@ async def visit(node, data=b""):
 
 @pytest.mark.parametrize("secret", ["another", None])
 async def test_a_node_with_the_wrong_secret_is_kept_out_and_told_why(tmp_path, secret):
-    first, second, third = configs(tmp_path, secret="shared")
+    first, second, third = configs(tmp_path, secret="shared", timeout=1)  # which a restart waits
     second = dataclasses.replace(second, secret=b"shared")
     async with running([first, second, third], Journal) as (founder, *_):
         await founder.sync()
@@ -103,7 +103,7 @@ async def test_idle_strangers_are_bounded_and_keep_no_peer_out(tmp_path):
 
 
 async def test_a_node_of_another_cluster_is_kept_apart(tmp_path):
-    ours = configs(tmp_path / "ours")
+    ours = configs(tmp_path / "ours", timeout=1)  # which a restart waits
     theirs = [dataclasses.replace(each, data_dir=tmp_path / str(each.id)) for each in ours]
     for settings, data in (ours, b"ours"), (theirs, b"theirs"):
         async with running(settings, Journal) as nodes:
