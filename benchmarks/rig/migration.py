@@ -20,7 +20,7 @@ def import_tree(bench: Bench, znodes: int, logged: bool) -> Figures:
     with bench.scratch() as root:
         if (key := f"import-{znodes}-{logged}") not in bench.kept:
             bench.kept[key] = ZooKeeper(bench.root / key, epoch=0)
-            (_write_log if logged else _write_snapshot)(bench.kept[key], znodes)
+            (_write_log if logged else write_snapshot)(bench.kept[key], znodes)
         source, zoo_cfg = bench.kept[key].data_dir, Ensemble(root, 1).root / "1.cfg"
         command = [sys.executable, "-P", "-m", "zabfast", "import", source, zoo_cfg, "--json"]
         began = time.monotonic()
@@ -52,7 +52,7 @@ def _write_log(zookeeper: ZooKeeper, count: int) -> None:
             log.write(record(head + rest + pack("iiq", node.czxid, 2, digest)))
 
 
-def _write_snapshot(zookeeper: ZooKeeper, count: int) -> None:
+def write_snapshot(zookeeper: ZooKeeper, count: int) -> None:
     grown, digest = [], 0
     for path, node, digest in _grow(zookeeper, count):  # noqa: B007
         grown.append(pack("s", path) + node.stored())
