@@ -50,7 +50,7 @@ else:
         return [*globals(), *_ON_DEMAND]
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MAX_ENTRY_BYTES",
