@@ -1,4 +1,7 @@
-"""Builds every .pyx file. ZABFAST_BUILD=sanitize adds ASan and UBSan."""
+"""Compiles every .pyx file, and every .py file that has a .pxd beside it.
+
+ZABFAST_BUILD=sanitize adds ASan and UBSan.
+"""
 
 import os
 from pathlib import Path
@@ -12,6 +15,8 @@ FLAGS = {
     "sanitize": ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-wrapv"],
 }[MODE]
 
+declared = (each.with_suffix(".py") for each in Path("zabfast").rglob("*.pxd"))
+sources = sorted([*Path("zabfast").rglob("*.pyx"), *filter(Path.exists, declared)])
 extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
@@ -19,14 +24,14 @@ extensions = [
         extra_compile_args=FLAGS,
         extra_link_args=FLAGS,
     )
-    for source in sorted(Path("zabfast").rglob("*.pyx"))
+    for source in sources
 ]
 
 setup(
     ext_modules=cythonize(
         extensions,
         build_dir=f"build/{MODE}",
-        compiler_directives={"language_level": 3, "wraparound": False, "auto_pickle": False},
+        compiler_directives={"language_level": 3, "auto_pickle": False, "annotation_typing": False},
     ),
     # A directory for each mode, or one mode would link the other's objects.
     options={"build": {"build_base": f"build/{MODE}"}, "build_ext": {"parallel": os.cpu_count()}},

@@ -5,14 +5,14 @@ import pickle
 import re
 import shutil
 
-import msgspec
 import pytest
+from support.direct import needs_uring
 from support.processes import Cluster
 from support.waiting import until
 
 from zabfast import ConfigError, Stopped
 from zabfast._native import platform
-from zabfast._protocol.messages import Ack
+from zabfast._native.wire.mark import ACK, pack_mark
 
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 
@@ -20,9 +20,12 @@ pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is no
 SYNC, WRITES = ("fdatasync", "pwritev,pwritev2") if platform.LINUX else ("fsync", "pwrite64")
 
 
-def strace(output, calls, tampering):
+def strace(output, calls, tampering=None, uring=False):
+    """Unless `uring`, the kernel seems to have none, as in most containers."""
     options = ["--daemonize", "--follow-forks", "--seccomp-bpf", "-xx", "-s", "4096"]
-    return ["strace", *options, "-o", output, f"--trace={calls}", f"--inject={tampering}"]
+    options += [f"--inject={tampering}"] if tampering else []
+    options += [] if uring else ["--inject=io_uring_setup:error=EPERM"]
+    return ["strace", *options, "-o", output, f"--trace={calls},io_uring_setup"]
 
 
 def escaped(data):
@@ -41,7 +44,7 @@ async def test_the_sync_completes_before_the_ack_is_sent(tmp_path):
         entries = {await cluster[2].propose(data): data for data in map(os.urandom, [16] * 10)}
 
     for id, ack_of in (
-        (1, lambda zxid: msgspec.msgpack.encode(Ack(zxid))),
+        (1, lambda zxid: pack_mark(ACK, zxid)),
         (2, lambda z: pickle.dumps(z, 2)[2:-1]),
     ):
         trace = tmp_path / f"{id}.trace"
@@ -54,6 +57,27 @@ async def test_the_sync_completes_before_the_ack_is_sent(tmp_path):
             ended = re.compile(rf"^{thread} .*{SYNC}.* = 0", re.M).search(text, began.start())
             ack = re.search(rf"^\d+ +(write|send).*{escaped(ack_of(zxid))}", text, re.M)
             assert ended.end() < ack.start()
+
+
+@needs_uring
+async def test_a_direct_write_is_collected_before_the_ack_is_sent(tmp_path):
+    """strace cannot see into the queues. tests/storage/test_direct.py shows what the disk gets."""
+    calls, trace = f"io_uring_enter,{WRITES},read,recvfrom,write,sendto", tmp_path / "trace"
+    async with Cluster(tmp_path, 2, machine=lambda: None, timeout=5) as cluster:
+        await cluster.start(1, wrapper=strace(trace, calls, uring=True))
+        await cluster.start(2)
+        assert await cluster.leader() == 2
+        entries = {await cluster[2].propose(data): data for data in map(os.urandom, [16] * 10)}
+    await until(lambda: "killed by SIGKILL" in trace.read_text(), "strace to end")
+    text, direct = trace.read_text(), 0
+    for zxid, data in entries.items():
+        arrival = re.search(escaped(data), text)
+        ack = re.search(escaped(pack_mark(ACK, zxid)), text)
+        between = text[arrival.end() : ack.start()]
+        if not re.search(escaped(data), between):  # or the thread was given it
+            assert re.search(r"io_uring_enter\(\d+, 1, .*GETEVENTS", between, re.S)
+            direct += 1
+    assert direct > len(entries) / 2
 
 
 async def halts(cluster, id, wrapper):

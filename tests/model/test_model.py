@@ -16,6 +16,8 @@ pytestmark = pytest.mark.skipif(
 
 BOUNDS = {
     "late acks": "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=1 WIPES=1",
+    "late acks, three epochs": "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=1 WIPES=0 FOUNDED",
+    "late acks, five voters": "NODES=5 LISTED=5 EPOCHS=2 ENTRIES=1 WIPES=0 FOUNDED",
     "founding": "NODES=3 LISTED=3 EPOCHS=2 ENTRIES=0 WIPES=2 PROMPT",
     "initialize": "NODES=5 LISTED=5 EPOCHS=1 ENTRIES=0 WIPES=1 INIT=5 RIVALS=2 PROMPT",
     "sound disks": "NODES=3 LISTED=3 EPOCHS=3 ENTRIES=2 WIPES=0 FOUNDED PROMPT",
@@ -52,6 +54,13 @@ def test_the_old_rules_are_safe_while_no_disk_is_lost():
         ("OVERLAPPING_CHANGES", "LOST_WRITE", "healing"),
         ("EARLY_CHANGE", "LOST_CHANGE", "sound disks"),
         ("EPOCH_FIRST", "LOST_WRITE", "sound disks"),
+        ("COUNT_UNWRITTEN", "LOST_WRITE", "late acks"),
+        ("ANNOUNCE_UNWRITTEN", "LOST_WRITE", "late acks"),
+        ("AMONG_MANY", "LOST_WRITE", "late acks, five voters"),
+        ("WHILE_UNPINNED", "LOST_WRITE", "late acks"),
+        ("WHILE_UNSYNCED", "LOST_WRITE", "late acks, three epochs"),
+        ("BARRIER_AT_COMMIT", "STALE_READ", "late acks"),
+        ("BARRIER_AT_DURABLE", "STALE_READ", "late acks"),
     ],
 )
 def test_the_model_catches(bug, breach, bounds):
@@ -67,6 +76,8 @@ def test_the_model_catches(bug, breach, bounds):
         ("REFOUNDED", "growth"),
         ("STALE_LEADER", "late acks"),
         ("CUT_SHORT", "sound disks"),
+        ("AHEAD_OF_LEADER", "late acks"),
+        ("AHEAD_OF_DISK", "late acks"),
         ("OUTDATED", "four voters"),
     ],
 )

@@ -30,6 +30,14 @@
 #error "these bounds do not fit the sets below"
 #endif
 
+/* Two shorter paths to commit. Set either to 0 to leave it out. */
+#ifndef FOLLOWER_COMMITS
+#define FOLLOWER_COMMITS (RULES != OLD)   /* what is on both its own disk and the leader's */
+#endif
+#ifndef SKIP_LEADERS_DISK
+#define SKIP_LEADERS_DISK (RULES != OLD)  /* a quorum commits without the leader's disk */
+#endif
+
 /* -DRULES= chooses the rules. All but NEW break a guarantee. */
 #define NEW                 0
 #define OLD                 1   /* a trusted flag, and the Majority, Founding, Unanimous mandates */
@@ -42,6 +50,13 @@
 #define OVERLAPPING_CHANGES 8   /* a change need not wait for the previous one to commit */
 #define EARLY_CHANGE        9   /* a change need not wait for establishment */
 #define EPOCH_FIRST         10  /* currentEpoch is saved before the history */
+#define COUNT_UNWRITTEN     21  /* the leader counts itself for what it has yet to write */
+#define ANNOUNCE_UNWRITTEN  22  /* or announces that as durable */
+#define AMONG_MANY          23  /* a follower commits among any number of voters */
+#define WHILE_UNPINNED      24  /* or from a directory that is not pinned */
+#define WHILE_UNSYNCED      25  /* or before its currentEpoch is durable */
+#define BARRIER_AT_COMMIT   26  /* a barrier returns only the leader's commit point */
+#define BARRIER_AT_DURABLE  27  /* or only its durable point */
 #ifndef RULES
 #define RULES NEW
 #endif
@@ -51,6 +66,7 @@
 #define LOST_CHANGE    2    /* or a committed change of membership */
 #define TWO_LEADERS    4    /* an epoch is established twice */
 #define SECOND_CLUSTER 8    /* is established, though a listed node's first disk is in the first */
+#define STALE_READ     2048 /* a barrier passes without a write acknowledged before it began */
 /* These are harmless. Finding them shows that the bounds leave room for what matters. */
 #define HEALED         16   /* a write commits with the ack of a wiped node's new directory */
 #define SHRUNK         32   /* a write commits among fewer voters than were listed */
@@ -59,8 +75,10 @@
 #define OUTDATED       256  /* a node stands although it lacks a committed change */
 #define CUT_SHORT      512  /* a node promises with entries from a sync that it never finished */
 #define REFOUNDED      1024 /* a second cluster is established */
+#define AHEAD_OF_LEADER 4096  /* a follower is the first to commit an entry */
+#define AHEAD_OF_DISK   8192  /* a leader commits an entry that it has yet to write */
 #ifndef FIND
-#define FIND (LOST_WRITE | LOST_CHANGE | TWO_LEADERS | SECOND_CLUSTER)
+#define FIND (LOST_WRITE | LOST_CHANGE | TWO_LEADERS | SECOND_CLUSTER | STALE_READ)
 #endif
 #define found(what, condition) assert(!((FIND & what) && (condition)))
 
@@ -98,6 +116,7 @@ typedef Node {
     short voters;      /* by the latest membership in `tail` */
     short backers;     /* who has promised or, from SYNCING on, acked NEWLEADER */
     short blanks;      /* whom a blank node has heard to be blank too */
+    short probed;      /* who has answered a barrier's probe */
     short acks[ENTRIES + 1]
 }
 Node node[NODES];
@@ -135,6 +154,7 @@ inline when(condition, variable, value) { variable = (condition -> value : varia
 inline crash(x) {
     x.role = FOLLOWING; x.mandate = 0;
     x.inherited = 0; x.tail = 0; x.committed = 0; x.voters = 0; x.backers = 0; x.blanks = 0;
+    x.probed = 0;
     for (i : 0 .. ENTRIES) { x.acks[i] = 0 }
 }
 
@@ -227,6 +247,7 @@ inline commit() {
     found(SHRUNK, set && SIZE(set) < LISTED);
     found(GROWN, SIZE(set) > LISTED);
     found(STALE_LEADER, epochs_established >= BIT(L.accepted + 1));
+    found(AHEAD_OF_DISK, !(L.log & BIT(k)));
     L.acks[k] = 0; L.committed = L.committed | BIT(k);
     acknowledge(L.committed)
 }
@@ -241,18 +262,22 @@ inline advance() {
         establish()
     :: L.role == ESTABLISHED ->
         for (k : 0 .. ENTRIES) {
+            set = (L.log & BIT(k) || RULES == COUNT_UNWRITTEN -> L.directory : 0);
             if
-            :: L.log & ~L.committed & BIT(k) && QUORUM(L.acks[k] | L.directory) -> commit()
+            :: L.tail & ~L.committed & BIT(k) && (set || SKIP_LEADERS_DISK) &&
+               QUORUM(L.acks[k] | set) -> commit()
             :: else
             fi
         }
+        found(STALE_READ, QUORUM(L.probed))
     :: else
     fi;
     skip
 }
 
 /* PROMPT hides no breach. To take these steps early rules out no other step and acknowledges no
- * less, and the checks compare epochs, not times. */
+ * less, and the checks compare epochs, not times. The exception is a STALE_READ after a follower's
+ * commit, which needs the leader to lag. */
 inline follow_up() {
 #if PROMPT
     if :: MAY_ACK -> ack() :: else fi;
@@ -274,6 +299,9 @@ inline follow_up() {
 #define JOINED(n)    (node[n].trusted && node[n].current)
 #define OLD_MAY_WIPE (JOINED(0) && JOINED(1) && JOINED(2) && !(acknowledged & changes))
 
+#define BARRIER_POINT ((RULES == BARRIER_AT_DURABLE -> 0 : L.committed) \
+                       | (FOLLOWER_COMMITS && RULES != BARRIER_AT_COMMIT -> L.log : 0))
+
 /* The steps that a node takes alone. */
 proctype alone(byte l) {
 end: do
@@ -292,6 +320,12 @@ end: do
     /* Take a write. */
     :: d_step { L.role == ESTABLISHED && proposed < ENTRIES -> propose(L.voters) }
 
+    /* Begin a barrier. Only one whose point is stale can do harm, and it must never pass. */
+    :: d_step { L.role == ESTABLISHED && L.cluster == watched && !L.probed &&
+                !WITHIN(acknowledged, BARRIER_POINT) ->
+        L.probed = L.directory;
+        printf("%d begins a barrier at %x\n", l, BARRIER_POINT) }
+
     /* Lose the disk, and start again on a new directory. So does one whose founding has failed. */
     :: d_step { wipes < WIPES && (RULES != OLD || OLD_MAY_WIPE) ->
         wipes++; crash(L);
@@ -306,6 +340,13 @@ end: do
     && (L.role == ESTABLISHED && (WITHIN(L.tail & changes, L.committed) \
                                   || RULES == OVERLAPPING_CHANGES) \
         || L.role == SYNCING && RULES == EARLY_CHANGE && L.tail == L.inherited))
+
+/* The follower judges by its own log: the leader may since have changed the voters. It need not
+ * wait for its latest membership to commit, as the leader counts by that membership too. */
+#define MAY_COMMIT (FOLLOWER_COMMITS && n != l && L.role == ESTABLISHED && IN_SESSION \
+    && (N.current == L.accepted || RULES == WHILE_UNSYNCED) \
+    && (VOTERS(N) & N.directory || RULES == WHILE_UNPINNED) \
+    && (SIZE(VOTERS(N)) <= 3 || RULES == AMONG_MANY))
 
 /* The steps between a leader l and a node n. A leader writes its own disk by the same steps. A
  * session may break between any two, and the next one goes on from what the disk then holds. */
@@ -355,6 +396,18 @@ end: do
         printf("%d saves currentEpoch %d\n", n, N.current); follow_up() }
 
     :: d_step { MAY_ACK -> printf("%d acks to %d\n", n, l); ack() }
+
+    /* Commit as a follower. */
+    :: d_step { MAY_COMMIT ->
+        k = N.log & (RULES == ANNOUNCE_UNWRITTEN -> L.tail : L.log);
+        printf("%d commits %x as a follower\n", n, k);
+        found(AHEAD_OF_LEADER, k & ~L.committed);
+        acknowledge(k) }
+
+    /* Answer a probe. */
+    :: d_step { L.probed && IN_SESSION && N.current == L.accepted ->
+        L.probed = L.probed | N.directory;
+        printf("%d answers the probe of %d\n", n, l); follow_up() }
 
 #if RULES == OLD
     /* Earn trust: be in step, and hear that no voter has promised a later epoch. */

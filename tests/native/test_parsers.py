@@ -88,7 +88,7 @@ def fuzz(parse, sample, refusals, rounds=600):
         m.OpenSession(Opening(1, 2**62)),
         m.Snap(SUMMARY, False),
         m.SnapChunk(b"chunk"),
-        m.Ack(1 << 32),
+        m.Probe(1 << 32),
         m.Change(1, m.Action.ADD_OBSERVER, 2, "d:4"),
         m.Changed(1, 2, "refused"),
     ],

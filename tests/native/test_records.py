@@ -27,6 +27,7 @@ def append(file, groups, salt=SALT):
     for group in groups:
         for each in group:
             worker.append(Draft().extend(each).seal(DATA, 0, 0, 0))
+        worker.flush()
         worker.step()
         worker.reap()
     return file

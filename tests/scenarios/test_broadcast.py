@@ -5,13 +5,20 @@ import math
 
 import numpy as np
 import pytest
-from support.schedules import crash, cut, record_messages, scenario, start, undisturbed
+from support.schedules import (
+    crash,
+    cut,
+    losing_frames,
+    record_messages,
+    scenario,
+    start,
+    undisturbed,
+)
 
 from zabfast import Compacted, OutcomeUnknown, ResultLost, Role
 from zabfast._native.wire.zxid import counter_of, epoch_of
-from zabfast._protocol.follower import Follower
 from zabfast._protocol.messages import Snap
-from zabfast._storage.store import Store
+from zabfast._storage import store
 from zabfast.testing import Cluster
 
 
@@ -63,16 +70,11 @@ async def test_forwarded_writes_apply_once_each_and_in_order_across_a_failover(c
 
 @scenario
 async def test_a_follower_refuses_a_gap(c):
-    on_frame, lost = Follower.on_frame, []
-
-    def lose_one(me, sender, frame):
-        if me is c.role(2) and not lost:
-            lost.append(frame)
-        else:
-            on_frame(me, sender, frame)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Follower, "on_frame", lose_one)
+    losses = []
+    with losing_frames(2, lambda frame: losses and losses.pop()):
+        c.network.reset(2)
+        await c[2].sync()
+        losses.append(True)
         link = c.links(2)[1]
         await c.write(1)
         await c.write(1)
@@ -99,9 +101,47 @@ async def test_a_write_that_a_snapshot_swallows_says_so(c):
 async def test_a_leader_whose_disk_stalls_steps_down(c):
     began = c.now
     c.disk(1).stalled_until = began + 30
+    await c.write(1)
     await c.write(2)
+    assert c.now - began < 0.05  # the others' disks are a quorum
+    await c.until(lambda: c[2].status().leader not in (None, 1))
     assert c.now - began < 3 * c[1].config.timeout
-    assert await c.leader() != 1
+
+
+@scenario
+async def test_commits_run_only_so_far_ahead_of_the_leaders_disk(c):
+    c.disk(1).stalled_until = c.now + 1
+    writes = [c.write(1, size=1 << 20) for _ in range(12)]
+    await asyncio.sleep(0.9)
+    assert not writes[-1].done()
+    await asyncio.gather(*writes)
+    assert not c.reached["established"]
+
+
+@scenario
+async def test_a_followers_write_takes_one_round_trip(c):
+    c.network.delay = lambda: 0.02
+    began = c.now
+    await c.write(2)
+    assert 0.04 < c.now - began < 0.05
+
+
+@scenario
+async def test_a_read_sees_a_write_that_only_its_follower_knows_to_be_committed(c):
+    c.disk(3).stalled_until = c.now + 0.5
+    c.on("proposal", lambda *_: c.block(2, 1))
+    logged, write = c[1].status().logged, c.write(2)
+    await write
+    assert c[1].status().committed == logged
+    assert await c.read(1) == write.result()
+
+
+@scenario(voters=5)
+async def test_two_disks_of_five_commit_nothing(c):
+    for id in 3, 4, 5:
+        c.disk(id).stalled_until = c.now + 0.5
+    await c.write(2)
+    assert c.now > c.disk(3).stalled_until
 
 
 @scenario(voters=5)
@@ -216,7 +256,7 @@ async def test_a_read_that_compaction_overtakes_is_not_believed(c):
     for _ in range(40):
         await c.write(1, size=300)
     await asyncio.sleep(1)
-    c.before(Store, "forgive", lambda *_: c.require(False, "a recycled file passes for damage"))
+    c.before(store.log, "error", lambda *_: c.require(False, "a recycled file passes for damage"))
     reading.on_submit = resume
     resume()
     with pytest.raises(Compacted):

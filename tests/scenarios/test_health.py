@@ -7,8 +7,8 @@ import pytest
 from support.schedules import attempt, crash, cut, scenario, start, undisturbed
 
 from zabfast import NotCommitted, OutcomeUnknown, Replicated, Stopped, command
+from zabfast._protocol.follower import Follower
 from zabfast._storage.snapshot import SnapshotReader
-from zabfast._storage.store import Store
 from zabfast.errors import OutOfDescriptors
 from zabfast.testing import Cluster
 
@@ -151,7 +151,7 @@ async def test_a_follower_rides_out_a_lack_of_descriptors_on_its_loop(c, size):
     if size:  # once the snapshot is in place, and before the machine has read it
         c.before(SnapshotReader, "__init__", lambda _, at, name: at is directory and starve())
     else:
-        c.before(Store, "floor", lambda store, _: store is c.store(1) and starve())
+        c.before(Follower, "_match", lambda role, _: role is c.role(1) and starve())
     c.heal()
     await asyncio.sleep(2)
     assert c.reached["starved"] and not c[1].status().ready

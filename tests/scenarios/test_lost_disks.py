@@ -5,12 +5,20 @@ from unittest.mock import patch
 
 import pytest
 from support.checked import Digest
-from support.schedules import attempt, crash, cut, grow, scenario, start, stays_leaderless
+from support.schedules import (
+    attempt,
+    crash,
+    cut,
+    grow,
+    losing_frames,
+    scenario,
+    start,
+    stays_leaderless,
+)
 
 import zabfast
 from zabfast._admin import seed
 from zabfast._identity import Fault
-from zabfast._protocol.follower import Follower
 
 
 @scenario(seconds=60)
@@ -138,14 +146,9 @@ async def test_a_wiped_founder_does_not_lead_by_the_membership_that_it_is_replay
     await grow(c, 2, 3)
     c.wipe(1)
     await c.write(2)
-    on_frame, seen = Follower.on_frame, []
+    seen = []
 
-    def cut_off(me, sender, frame):
-        seen.extend([frame] * (me is c.role(1)))
-        if len(seen) <= frames or me is not c.role(1):
-            on_frame(me, sender, frame)
-
-    with patch.object(Follower, "on_frame", cut_off):
+    with losing_frames(1, lambda frame: seen.append(frame) or len(seen) > frames):
         await c.start(1)
         await c.until(lambda: len(seen) > frames)
         c.partition([1])

@@ -117,12 +117,11 @@ async def test_acks_do_not_count_before_ack_newleader(c):
     crash(c, 3)
     c.disk(2).stalled_until = c.now + 5
     write = c.write(1)
-    sent = record_messages(c)
     with dropping(m.AckNewLeader):
         await c.start(3)
         await c.until(lambda: c.store(3).durable == c[1].status().logged)
         await asyncio.sleep(0.5)
-        assert (3, 1, m.Ack(c[1].status().logged)) in sent
+        assert c.role(1)._learners[3].acked == c[1].status().logged
         assert not write.done()
     c.network.reset(3)
     await write

@@ -7,13 +7,16 @@ from support.planting import require_caught
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.barriers import Barriers
 from zabfast._driver.links import PeerLinks
+from zabfast._driver.pipeline import Pipeline
 from zabfast._driver.session import OwnSession
 from zabfast._protocol import electorate, seats
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.broadcast import Broadcast
+from zabfast._protocol.context import Context
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.history import History
 from zabfast._protocol.leader import Leader
+from zabfast._protocol.learner import Learner
 from zabfast._protocol.learner_handler import LearnerHandler
 from zabfast._protocol.messages import Notification
 from zabfast._protocol.reconfig import Reconfigurer
@@ -23,21 +26,58 @@ from zabfast._storage import recovery
 from zabfast._storage.reader import Reader
 from zabfast._storage.segment import Segment
 from zabfast._storage.snapshot import SnapshotWriter
+from zabfast._storage.store import Store
 from zabfast._summary import LogSummary
+from zabfast.testing._uring import SimulatedUring
 
 # Each edit is (class or module, function, correct code, wrong code).
 BUGS = {
     "ack before fsync": [
         (
-            Follower,
+            Learner,
             "on_frame",
-            "self._history.append(frame)",
-            "self._history.append(frame); self._send(m.Ack(frame.last))",
+            "self._last = frame.last",
+            "self._last = frame.last; self._links.send_mark(sender, ACK, frame.last)",
         )
     ],
     "commit without a quorum": [
-        (Broadcast, "_commit", "min(reached, self._durable)", "self._durable")
+        (Broadcast, "on_durable", "self._acks.mark(self._id, self._durable)", "self._durable")
     ],
+    "a leader that counts what it has yet to write": [
+        (
+            Broadcast,
+            "propose",
+            "self._last = ",
+            "self._acks.mark(self._id, frame.last); self._last = ",
+        )
+    ],
+    "a durable machine that runs ahead of its log": [
+        (Pipeline, "follow_up", "if self._waits_for_disk:", "if False:")
+    ],
+    "an entry that is reported as held before it is written": [
+        (Context, "notification", "min(log.applied.zxid, log.durable)", "log.applied.zxid")
+    ],
+    "a ring that lets go of what is not yet written": [
+        (Store, "append", "min(self.applied.zxid, self._journal.durable)", "self.applied.zxid")
+    ],
+    "an early commit of what the leader has yet to write": [
+        (Broadcast, "on_durable", "tell_durable(self._durable)", "tell_durable(self._last)")
+    ],
+    "an early commit of what the follower has yet to write": [
+        (
+            Learner,
+            "_commit_early",
+            "min(self._acked, self._leaders_durable)",
+            "self._leaders_durable",
+        )
+    ],
+    "an early commit among five voters": [(Broadcast, "recount", "== 2", ">= 2")],
+    "an early commit by an observer": [
+        (Broadcast, "on_durable", "learner.counts and ", ""),
+        (LearnerHandler, "_horizon", " if self.is_voter else self._history.committed", ""),
+    ],
+    "a barrier that misses an early commit": [(Broadcast, "on_barrier", "self._told_durable", "0")],
+    "a direct write that is not synced": [(SimulatedUring, "_perform", "file.sync()", "pass")],
     "a quorum of half": [
         (
             electorate,
@@ -56,14 +96,14 @@ BUGS = {
     ],
     "no TRUNC": [
         (LearnerHandler, "_meet_at", "UP, shared", "UP, (shared := self.promise.logged)"),
-        (Follower, "on_frame", "not frame.continues(last)", "False"),
+        (Learner, "on_frame", "not frame.continues(self._last)", "False"),
     ],
     "no deduplication": [
         (Broadcast, "propose_once", "frame.sequence == last + 1", "frame.sequence <= last + 1")
     ],
     "no resend to a new leader": [(Backlog, "_send", "self._submit(sent.frame)", "pass")],
     "a barrier without its quorum round": [
-        (Broadcast, "_send_probes", "self._probes.mark(self._id, self._probe)", "self._probe")
+        (Broadcast, "_pass_barriers", "probe > self._probes.reached or ", "")
     ],
     "a barrier that does not wait for apply": [
         (Barriers, "on_applied", " and self._passed[0][0] <= self._applied()", "")
@@ -128,8 +168,8 @@ BUGS = {
         (LogSummary, "_record_membership", "frame.last > self.membership.inherited", "True")
     ],
     "a commit point that outruns the log": [
-        (Follower, "on_frame", "frame.leader_commit", "frame.last"),
-        (History, "truncate", "zxid < self._committed", "False"),
+        (Learner, "on_frame", "frame.leader_commit", "frame.last"),
+        (History, "truncate", "zxid < self.committed", "False"),
     ],
 }
 

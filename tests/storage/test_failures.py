@@ -39,17 +39,23 @@ async def check_restart(path, entries, count, **options):
 
 
 @pytest.mark.parametrize(
-    ("device", "error"),
-    [("/dev/full", "No space left"), ("/dev/null", "Invalid argument")],
-    ids=["write", "fdatasync"],
+    ("device", "error", "size"),
+    [
+        ("/dev/full", "No space left", 4),
+        ("/dev/full", "No space left", 1 << 20),
+        ("/dev/null", "Invalid argument", 1 << 20),
+    ],
+    ids=["direct write", "write", "fdatasync"],
 )
-async def test_a_failure_in_the_log_is_never_acknowledged(tmp_path, device, error):
+async def test_a_failure_in_the_log_is_never_acknowledged(tmp_path, device, error, size):
     async with Node(lone(tmp_path), History()) as node:
         await node.propose(b"before")
+        appender = node._replica._workers.journal.appender
         with open(device, "wb") as broken:
-            os.dup2(broken.fileno(), node._replica._workers.journal.appender.file.fileno(), False)
+            for file in filter(None, (appender.file, appender.direct)):
+                os.dup2(broken.fileno(), file.fileno(), False)
         with pytest.raises(OutcomeUnknown, match=f"{error}.*log-0000000002"):
-            await node.propose(b"lost")
+            await node.propose(bytes(size))
         with pytest.raises(Stopped, match=error):
             await node.wait_stopped()
         with pytest.raises(Stopped, match=error):

@@ -180,7 +180,8 @@ class CheckedCluster(Cluster):
     def inject(self, host, event, *args):
         """Make an event of the protocol happen."""
         replica = self[host]._replica
-        replica._events.handle(getattr(replica._peer, event), *args)
+        taker = replica._peer.role.stream if event == "on_frame" else replica._peer
+        replica._events.handle(getattr(taker, event), *args)
 
     def before(self, owner, name, hook):
         """Call `hook` with the method's arguments before each call of it, until the run ends."""

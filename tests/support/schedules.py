@@ -11,6 +11,7 @@ from support.checked import CheckedCluster
 
 from zabfast import ZabError
 from zabfast._driver.links import PeerLinks
+from zabfast._protocol import follower, learner
 from zabfast._protocol.messages import Role
 
 
@@ -128,6 +129,23 @@ def dropping(kind):
         "send",
         lambda me, to, message: isinstance(message, kind) or send(me, to, message),
     )
+
+
+def losing_frames(id, is_lost):
+    """A context in which the leader's frames to that node vanish if `is_lost`, once it syncs."""
+
+    class Lossy:
+        def __init__(self, context, *args):
+            self._is_it, self._learner = context.id == id, learner.Learner(context, *args)
+
+        def __getattr__(self, name):
+            return getattr(self._learner, name)
+
+        def on_frame(self, sender, frame):
+            if not (self._is_it and is_lost(frame)):
+                self._learner.on_frame(sender, frame)
+
+    return patch.object(follower, "Learner", Lossy)
 
 
 class Puppet:

@@ -214,6 +214,7 @@ class _Builder:
         return segment
 
     def _work(self) -> None:
+        self._worker.flush()
         self._worker.step()
         self._worker.reap()
         self._unsynced = 0

@@ -15,8 +15,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from zabfast._driver.scheduler import Alarm, Scheduler
 from zabfast._native.callers.calls import Calls
 from zabfast._native.callers.gate import Gate, Intake
@@ -29,18 +27,13 @@ _PIPELINE_FRAMES = 4  # with this many under way, small calls gather until one r
 _MIN_CALLS_PER_FRAME = 64
 
 
-class _Unsent(msgspec.Struct):
-    draft: Draft
-    calls: Calls
-    cost: int
-    kind: int
+class _Parcel:
+    """A draft with its calls, and the bytes of the gate that they hold."""
 
-
-class _Sent(msgspec.Struct):
-    frame: Frame
-    calls: Calls
-    cost: int
-    time: float
+    def __init__(self, draft: Draft, calls: Calls, cost: int, kind: int) -> None:
+        self.draft, self.calls, self.cost, self.kind = draft, calls, cost, kind
+        self.frame: Frame  # once it is sent
+        self.sent_at = 0.0
 
 
 class Backlog:
@@ -68,8 +61,8 @@ class Backlog:
         self._clock, self._diagnose = scheduler.time, diagnose
         self._alarm = Alarm(scheduler, self._expire)
         self._submit: Callable[[Frame], None] | None = None
-        self._unsent: deque[_Unsent] = deque()
-        self._sent: deque[_Sent] = deque()
+        self._unsent: deque[_Parcel] = deque()
+        self._sent: deque[_Parcel] = deque()
         self._sent_calls = 0
         self._callers = 0  # an estimate: the calls that were in flight after the latest send
         self._sequence = 0
@@ -122,9 +115,10 @@ class Backlog:
         """The calls that wait on a committed frame, if this run of this node made it."""
         if frame.session != self.session or frame.origin != self._origin:
             return None
-        if frame.sequence != self._sent[0].frame.sequence:
+        sent = self._sent[0]
+        if frame.sequence != sent.frame.sequence:
             raise RuntimeError(f"frame {frame.sequence} of this node committed out of order")
-        return self._sent[0].calls
+        return sent.calls
 
     def calls_numbered(self, sequence: int) -> Calls:
         return self._sent[sequence - self._sent[0].frame.sequence].calls
@@ -140,7 +134,7 @@ class Backlog:
         sent = self._sent.popleft()
         self._gate.held -= sent.cost
         self._sent_calls -= len(sent.calls)
-        self.latency.observe(int((self._clock() - sent.time) * 1e6))
+        self.latency.observe(int((self._clock() - sent.sent_at) * 1e6))
         if self._gate.calls and not self._gate.flush_due:
             self._flush()
 
@@ -211,7 +205,8 @@ class Backlog:
 
     def _end_draft(self, kind: int = DATA) -> None:
         if self._gate.calls:
-            unsent = _Unsent(*self._intake.take(), kind)
+            draft, calls, cost = self._intake.take()
+            unsent = _Parcel(draft, calls, cost, kind)
             self._unsent.append(unsent)
             self._alarm.watch(unsent.calls.start_clocks(self._clock()))
             self._send()
@@ -236,12 +231,13 @@ class Backlog:
         while self._unsent and self._submit and self.session:
             if self._holding and self._unsent[0].kind == DATA:
                 break
-            draft, calls, cost, kind = msgspec.structs.astuple(self._unsent.popleft())
+            sent = self._unsent.popleft()
             self._sequence += 1
-            frame = draft.seal(kind, self._origin, self.session, self._sequence)
-            self._sent.append(_Sent(frame, calls, cost, self._clock()))
-            self._callers = self._sent_calls = self._sent_calls + len(calls)
-            self._submit(frame)
+            sent.frame = sent.draft.seal(sent.kind, self._origin, self.session, self._sequence)
+            sent.sent_at = self._clock()
+            self._sent.append(sent)
+            self._callers = self._sent_calls = self._sent_calls + len(sent.calls)
+            self._submit(sent.frame)
 
     def _awaits_trim(self) -> bool:
         """It is holding, and has no trim yet. An unsent one would be first in the queue."""

@@ -7,29 +7,34 @@ from typing import Any
 
 from zabfast._driver.host import Host
 from zabfast._driver.scheduler import after_turns
+from zabfast._native.disk.worker import Worker
 from zabfast._protocol.messages import Reply
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Callback
 from zabfast.config import Config
 
 log = logging.getLogger("zabfast")
 
-_IDLE_TURNS = 3  # one for the callers to wake, one for the backlog to flush, and then ours
+_IDLE_TURNS = 2  # one for the callers to wake and call again, and then ours
 
 
 class Events:
-    """The protocol's `Driver`. `follow_up` runs after each event, and `halt` after any failure."""
+    """The protocol's `Driver`. `follow_up` runs after each event, and `halt` after any failure.
+
+    The owner sets `follow_up` and `reap` before the first event.
+    """
 
     def __init__(
         self,
         config: Config,
         host: Host,
-        follow_up: Callback,
         halt: Callable[[BaseException], None],
         reply: Callable[[Reply], None],
     ) -> None:
         self._config, self._scheduler = config, host.scheduler
         self._wall, self._random = host.wall, host.random
-        self._follow_up, self._halt = follow_up, halt
+        self._halt = halt
+        self.follow_up: Callback
+        self.reap: Callable[[Worker], None]
         self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
         self._ticker: asyncio.Handle | None = None
         self._pulsed = self._scheduler.time()
@@ -42,9 +47,12 @@ class Events:
         try:
             event(*args)
             if not self.stopped:
-                self._follow_up()
+                self.follow_up()
         except BaseException as error:
             self._fail(error)
+
+    def on_disk(self, worker: Worker) -> None:
+        self.handle(self.reap, worker)
 
     def guard(self, step: Callable[[Any], None], argument: object) -> None:
         """For a step that may come in the middle of an event, and so is not followed up."""

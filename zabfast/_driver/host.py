@@ -11,6 +11,7 @@ from typing import Protocol
 from zabfast._driver.busy_threads import BusyThreads
 from zabfast._driver.child import Child, Outcome, run_here
 from zabfast._driver.scheduler import LoopScheduler, Scheduler
+from zabfast._native.disk.uring import Uring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.platform import Doorbell
 from zabfast._storage.files import Directory, DiskDirectory
@@ -42,7 +43,9 @@ class Host(Protocol):
 
     def wall(self) -> float: ...
     def open_directory(self, path: str | os.PathLike[str]) -> Directory: ...
-    def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker: ...
+    def start_worker(self, on_progress: Callable[[Worker], None], *, logs: bool = False) -> Worker:
+        """One that `logs` gets an io_uring, where there is one."""
+
     def run_apart(
         self, job: Callable[[], bytes], then: Callable[[Outcome, float], None]
     ) -> Callable[[], None]:
@@ -53,6 +56,14 @@ class Host(Protocol):
 
         This waits for that, unless the disk has stalled.
         """
+
+
+def _open_uring() -> Uring | None:
+    try:
+        return Uring()
+    except OSError as error:  # a kernel before 6.1, or a container that forbids it
+        log.debug("a thread will write all of the log (%s)", error)
+        return None
 
 
 class RealHost:
@@ -84,14 +95,16 @@ class RealHost:
     def open_directory(self, path: str | os.PathLike[str]) -> Directory:
         return DiskDirectory(path)
 
-    def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker:
-        worker, doorbell = Worker(), Doorbell()
+    def start_worker(self, on_progress: Callable[[Worker], None], *, logs: bool = False) -> Worker:
+        worker, doorbell = Worker(_open_uring() if logs else None), Doorbell()
 
         def on_ring() -> None:
             doorbell.clear()
             on_progress(worker)
 
         self.loop.add_reader(doorbell.fd, on_ring)
+        if worker.uring:
+            self.loop.add_reader(worker.uring.fd, on_progress, worker)
         thread = start_thread("zabfast-disk", lambda: worker.serve(doorbell))
         self._workers.append((worker, thread, doorbell))
         self._busy_threads = self._busy_threads or BusyThreads(self.scheduler)
@@ -122,10 +135,14 @@ class RealHost:
         for worker, _, doorbell in self._workers:
             worker.stop()
             self.loop.remove_reader(doorbell.fd)
+            if worker.uring:
+                self.loop.remove_reader(worker.uring.fd)
         workers, self._workers = self._workers, []
 
         def finish() -> None:
-            for _, thread, doorbell in workers:
+            for worker, thread, doorbell in workers:
+                if worker.uring:
+                    worker.uring.close()
                 while thread.is_alive():
                     time.sleep(0.1)
                 doorbell.close()
@@ -133,7 +150,7 @@ class RealHost:
 
         deadline = time.monotonic() + _STALL_SECONDS
         # Polled, since no executor can be used while the interpreter is shutting down.
-        while any(thread.is_alive() for _, thread, _ in workers):
+        while any(thread.is_alive() or worker.is_writing() for worker, thread, _ in workers):
             if time.monotonic() > deadline:
                 log.warning("the disk has stalled: its directory stays locked until it answers")
                 start_thread("zabfast-release", finish)

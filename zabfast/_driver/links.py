@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, get_args
 
 import msgspec
@@ -11,9 +12,8 @@ import msgspec
 from zabfast._address import split_address
 from zabfast._driver.drift import DriftGuard
 from zabfast._driver.host import Host
+from zabfast._driver.traffic import Traffic
 from zabfast._identity import Introduction
-from zabfast._native.wire.frame import Frame
-from zabfast._native.wire.inbox import pack
 from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
@@ -27,9 +27,8 @@ from zabfast.errors import ProtocolError
 
 log = logging.getLogger("zabfast")
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(AnyMessage | wire1.Notification).decode
-_SEEN_HERE = frozenset((Ping, Pong, Notification, wire1.Notification, *get_args(AboutDrift)))
+_decode = msgspec.msgpack.Decoder(AnyMessage | wire1.Notification | wire1.Ack | wire1.Commit).decode
+_SEEN_HERE = frozenset((Ping, Pong, Notification, wire1.Ack, wire1.Commit, *get_args(AboutDrift)))
 
 
 def decode(packet: bytes) -> Message:
@@ -59,6 +58,8 @@ class PeerLinks:
         self._scheduler, self._handle, self._on_change = host.scheduler, handle, on_change
         self._mesh = Mesh(config, host.sockets, host.random, self, serve)
         self._links = self._mesh.links
+        self._traffic = Traffic(self._links, self._on_message, self._on_error)
+        self.send_frame, self.send_mark = self._traffic.send_frame, self._traffic.send_mark
         self._pings: dict[int, deque[asyncio.Future[bool]]] = {}
         self.problems: Mapping[int, str] = self._mesh.problems
         # The members' addresses, according to this node and to each that it has a link to.
@@ -86,14 +87,7 @@ class PeerLinks:
     # For the protocol
 
     def send(self, to: int, message: Message) -> None:
-        if link := self._links.get(to):
-            link.channel.write(
-                pack(_encode(message if link.version > 1 else wire1.downgrade(message)))
-            )
-
-    def send_frame(self, to: int, frame: Frame) -> None:
-        if link := self._links.get(to):
-            link.channel.write(frame.wire)
+        self._traffic.send(to, message)
 
     def disconnect(self, peer: int, reason: str) -> None:
         if link := self._links.get(peer):
@@ -149,29 +143,20 @@ class PeerLinks:
             self._handle(self._drift.on_link_down, peer)
         self._on_change()
 
-    def on_data(self, peer: int, link: Link) -> None:
-        self._handle(self._read, peer, link)
+    def reader(self, peer: int, link: Link) -> Callable[[], None]:
+        return partial(self._handle, self._traffic.read, self._peer, peer, link)
 
-    def _read(self, sender: int, link: Link) -> None:
-        peer, take = self._peer, link.channel.take
-        try:
-            while (packet := take()) is not None:
-                if not isinstance(packet, bytes):
-                    peer.on_frame(sender, packet)
-                elif type(message := decode(packet)) in _SEEN_HERE:
-                    self._on_link_message(sender, message)
-                else:
-                    peer.on_message(sender, message)
-        except ProtocolError as error:
-            self._log.write(f"node {self.id} drops its link to node {sender}: {error}")
-            link.close(str(error))
-
-    def _on_link_message(self, sender: int, message: Message) -> None:
+    def _on_message(self, sender: int, packet: bytes) -> None:
+        message = decode(packet)
         if isinstance(message, wire1.Notification):
             message = wire1.upgrade(message)
-        if isinstance(message, Notification):
+        if type(message) not in _SEEN_HERE:
+            self._peer.on_message(sender, message)
+        elif isinstance(message, Notification):
             self._addresses[sender] = message.membership.members
             self._peer.on_message(sender, message)
+        elif isinstance(message, wire1.Ack | wire1.Commit):
+            self._peer.role.stream.on_mark(sender, wire1.upgrade_mark(message))
         elif isinstance(message, Ping):
             self.send(sender, Pong())
         elif not isinstance(message, Pong):
@@ -179,6 +164,10 @@ class PeerLinks:
                 self._drift.on_message(sender, message)
         elif waiting := self._pings.get(sender):
             _answer(waiting.popleft(), True)
+
+    def _on_error(self, sender: int, link: Link, error: ProtocolError) -> None:
+        self._log.write(f"node {self.id} drops its link to node {sender}: {error}")
+        link.close(str(error))
 
 
 def _answer(answer: asyncio.Future[Any], alive: bool) -> None:

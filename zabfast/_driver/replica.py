@@ -22,16 +22,16 @@ from zabfast._driver.drift import DriftGuard
 from zabfast._driver.events import Events
 from zabfast._driver.health import Health
 from zabfast._driver.host import Host
-from zabfast._driver.hosted import Means, host_machine
+from zabfast._driver.hosted import HostedDurable, Means, host_machine
 from zabfast._driver.links import PeerLinks
+from zabfast._driver.pipeline import Pipeline, View
 from zabfast._driver.report import Report, distribution
 from zabfast._driver.session import OwnSession
 from zabfast._driver.snapshotter import Snapshotter
 from zabfast._driver.waiting import Signal
 from zabfast._identity import Disk, Identity
-from zabfast._membership import Membership, check_id
+from zabfast._membership import check_id
 from zabfast._native.broadcast.quorum import majority
-from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
 from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
@@ -42,13 +42,12 @@ from zabfast._protocol.messages import Action, Changed, OpenSession, Passed, Rep
 from zabfast._protocol.peer import Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.reign import Reign
-from zabfast._protocol.role import RoleState
 from zabfast._storage.files import Directory
 from zabfast._storage.recovery import recover
 from zabfast._storage.store import Store, Workers
 from zabfast._summary import Opening
 from zabfast.config import Config
-from zabfast.errors import ConfigError, OutcomeUnknown, OutOfDescriptors, Stopped
+from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
 from zabfast.status import Stats, Status
 
@@ -60,15 +59,6 @@ class Extent(NamedTuple):
     applied: int
     logged: int
     log_bytes: int
-
-
-class _View(NamedTuple):
-    """What the node's calls and links depend on."""
-
-    role: RoleState | None = None
-    serving: bool = False
-    logged: Membership | None = None
-    applied: Membership | None = None
 
 
 class Replica:
@@ -86,12 +76,12 @@ class Replica:
         self._directory = directory
         self._progress = Signal()  # something was applied or read, or the backlog may have room
         self._change = Signal()  # of role, leader, members or links
-        self._view = _View()
-        self._resuming = self._is_ready = False
-        self._events = events = Events(config, host, self._follow_up, self.halt, self._reply)
+        self._is_ready = False
+        self._events = events = Events(config, host, self.halt, self._reply)
 
         contents = recover(directory, config.id, config.membership, host.random)
-        self._workers = Workers(*(host.start_worker(self._on_disk) for _ in Workers._fields))
+        start = partial(host.start_worker, events.on_disk)
+        self._workers = Workers(journal=start(logs=True), bulk=start(), reading=start())
         self._store = store = Store(
             directory,
             contents,
@@ -156,6 +146,20 @@ class Replica:
         self._applier = Applier(
             hosted, store, backlog, self._session, snapshotter, self.clients, host, self._pulse
         )
+        self._pipeline = pipeline = Pipeline(
+            events,
+            self.scheduler,
+            store,
+            self._history,
+            self._peer,
+            self._applier,
+            self._on_applied,
+            self._on_view,
+            # After a crash, such a machine's own data would be ahead of the log.
+            waits_for_disk=isinstance(hosted, HostedDurable),
+        )
+        events.follow_up, events.reap = pipeline.follow_up, pipeline.reap
+        self._submit = pipeline.submit
         self._drift = None
         if hosted and hosted.has_digest:
             self._drift = DriftGuard(
@@ -331,15 +335,15 @@ class Replica:
 
     @property
     def is_serving(self) -> bool:
-        return self._view.serving
+        return self._pipeline.view.serving
 
     @property
     def lacks_room(self) -> bool:
         return self._health.lacks_room
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: Frame | Request) -> None:
         """If it is lost, `Front.on_change` will say so."""
-        if self._view.serving and not self.stopped:
+        if self._pipeline.view.serving and not self.stopped:
             self._submit(request)
 
     # Waiting
@@ -370,13 +374,6 @@ class Replica:
             raise OutcomeUnknown(f"timed out, and the change may yet happen; {problem}") from None
 
     # Events
-
-    def _on_disk(self, worker: Worker) -> None:
-        self._events.handle(self._reap, worker)
-
-    def _reap(self, worker: Worker) -> None:
-        worker.reap()
-        self._peer.on_durable()
 
     def _tick(self) -> None:
         self._store.on_tick()  # first, as the heartbeat tells what it finds
@@ -415,50 +412,12 @@ class Replica:
         elif self.clients.front:
             self.clients.front.on_renewed(reply)
 
-    def _submit(self, request: Request) -> None:
-        """Unlike an event, this applies nothing: the caller may be the machine itself."""
-        # To a role that has just ended, nothing is sent. `_on_view` will send it to the next.
-        role = self._peer.role
-        if role is self._view.role and not role.next:
-            self._events.guard(role.submit, request)
-
-    # What follows from each event
-
-    def _follow_up(self) -> None:
-        store, peer = self._store, self._peer
-        if peer.role.next:
-            peer.change_role()
-        through = min(self._history.committed, store.durable)
-        if store.applied.zxid < through:
-            self._apply(through)
-        view = peer.role, peer.role.serving, store.tail.membership, store.applied.membership
-        if view != self._view:
-            self._on_view(_View(*view))
-
-    def _apply(self, through: int) -> None:
-        store, applier = self._store, self._applier
-        # A machine that is behind gets one slice in each turn of the loop. If it got one after
-        # each event, the timers would never run, and neither would the heartbeat.
-        if self._resuming and store.applied.zxid >= store.snapshot_zxid:
-            return
-        was_swamped = store.applied.zxid < store.cached_after
-        try:
-            applier.run(through)
-        except OutOfDescriptors:  # for a snapshot, which the next event will try again
-            return
+    def _on_applied(self) -> None:
         self._barriers.on_applied()
         self._progress.notify()
-        has_more = was_swamped or store.applied.zxid < through
-        if has_more and not self._resuming and not applier.reading:
-            self._resuming = True
-            self.scheduler.call_soon(self._events.handle, self._resume)
 
-    def _resume(self) -> None:
-        self._resuming = False
-        self._peer.on_durable()  # which holds back acks while the machine is far behind
-
-    def _on_view(self, view: _View) -> None:
-        old, self._view = self._view, view
+    def _on_view(self, old: View) -> None:
+        view = self._pipeline.view
         me, role, membership = self.config.id, self._peer.role, self._store.tail.membership
         if not self.applied:
             self._applier.follow_founders()

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import operator
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -11,6 +12,9 @@ Callback = Callable[..., Any]
 
 class Scheduler(Protocol):
     def time(self) -> float: ...
+    def run(self, callback: Callable[[], None], /) -> None:
+        """At once, unless it is paused."""
+
     def call_soon(self, run: Callback, /, *args: Any) -> asyncio.Handle: ...
     def call_later(self, delay: float, run: Callback, /, *args: Any) -> asyncio.Handle: ...
 
@@ -21,6 +25,7 @@ class LoopScheduler:
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
         self.time, self.call_soon, self.call_later = time.monotonic, loop.call_soon, loop.call_later
+        self.run: Callable[[Callable[[], None]], None] = operator.call
 
 
 def after_turns(scheduler: Scheduler, turns: int, run: Callback, *args: Any) -> None:

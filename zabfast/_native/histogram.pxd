@@ -11,4 +11,5 @@ cdef class Histogram:
     cdef uint64_t[BUCKETS] buckets
     cdef readonly uint64_t total
 
+    cpdef observe(self, uint64_t value)
     cdef void add(self, uint64_t value) noexcept nogil

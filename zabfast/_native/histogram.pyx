@@ -11,7 +11,7 @@ cdef class Histogram:
     def counts(self):
         return self.buckets
 
-    def observe(self, uint64_t value):
+    cpdef observe(self, uint64_t value):
         self.add(value)
 
     cdef void add(self, uint64_t value) noexcept nogil:

@@ -16,3 +16,6 @@ cdef uint64_t coarse_microseconds() noexcept nogil
 cdef ssize_t write_at(int fd, const iovec* parts, int count, size_t offset) noexcept nogil
 cdef bint is_deleted(int fd) noexcept nogil
 cdef int sync_data(int fd) noexcept nogil
+cdef void evict_from(int fd, size_t offset) noexcept nogil
+cdef int uring_setup(unsigned int entries, void* params) noexcept
+cdef int uring_enter(int fd, unsigned int submissions, unsigned int flags) noexcept

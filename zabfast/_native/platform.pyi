@@ -1,5 +1,6 @@
 from typing import final
 
+DIRECT: int
 LINUX: bool
 
 @final

@@ -19,6 +19,7 @@ from contextlib import suppress
 
 cdef extern from * nogil:
     """
+    #include <errno.h>
     #include <fcntl.h>
     #include <signal.h>
     #include <sys/stat.h>
@@ -35,6 +36,9 @@ cdef extern from * nogil:
     #define LINUX_WAIT_UNSEEN __WALL
     #define linux_fdatasync fdatasync
     #define linux_pwritev pwritev
+    #define linux_evict_from(fd, offset) posix_fadvise(fd, offset, 0, POSIX_FADV_DONTNEED)
+    #define linux_uring_setup(entries, params) syscall(425, entries, params)
+    #define linux_uring_enter(fd, count, flags) syscall(426, fd, count, 0, flags, NULL, 0L)
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC_COARSE
     #else  /* These are never reached, but must compile. */
     #define linux_fork_unseen() (-1)
@@ -42,6 +46,9 @@ cdef extern from * nogil:
     #define LINUX_WAIT_UNSEEN 0
     #define linux_fdatasync(fd) (-1)
     #define linux_pwritev(fd, parts, count, offset) (-1)
+    #define linux_evict_from(fd, offset) (-1)
+    #define linux_uring_setup(entries, params) (-1)
+    #define linux_uring_enter(fd, count, flags) (-1)
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC
     #endif
 
@@ -53,6 +60,8 @@ cdef extern from * nogil:
     #endif
         return -1;
     }
+
+    #define no_such_call() (errno = ENOSYS, -1)
 
     #ifdef F_FULLFSYNC  /* On macOS, fsync leaves the data in the drive's cache. */
     #define full_fsync(fd) fcntl(fd, F_FULLFSYNC)
@@ -66,8 +75,12 @@ cdef extern from * nogil:
     int pthread_sigmask(int how, const sigset_t* mask, sigset_t* old)
     int linux_fdatasync(int fd)
     ssize_t linux_pwritev(int fd, const iovec* parts, int count, size_t offset)
+    int linux_evict_from(int fd, size_t offset)
+    int linux_uring_setup(unsigned int entries, void* params)
+    int linux_uring_enter(int fd, unsigned int count, unsigned int flags)
     long linux_links(int fd)
     int LINUX_COARSE_CLOCK
+    int no_such_call()
     int full_fsync(int fd)
 
 
@@ -78,6 +91,7 @@ cdef extern from "Python.h":
 
 
 LINUX = sys.platform == "linux" and os.environ.get("ZABFAST_PLATFORM") != "posix"
+DIRECT = os.O_DIRECT if LINUX else 0  # opens a file for writes that pass the cache by
 cdef bint on_linux = LINUX
 
 
@@ -177,6 +191,20 @@ def wide_pipe():
 cdef int sync_data(int fd) noexcept nogil:
     """`sync_file` without the GIL. A failure gives -1, and sets errno."""
     return linux_fdatasync(fd) if on_linux else full_fsync(fd)
+
+
+cdef void evict_from(int fd, size_t offset) noexcept nogil:
+    if on_linux:
+        linux_evict_from(fd, offset)
+
+
+cdef int uring_setup(unsigned int entries, void* params) noexcept:
+    """Elsewhere it fails as on a kernel without io_uring, and the journal's thread does it all."""
+    return linux_uring_setup(entries, params) if on_linux else no_such_call()
+
+
+cdef int uring_enter(int fd, unsigned int submissions, unsigned int flags) noexcept:
+    return linux_uring_enter(fd, submissions, flags)
 
 
 cdef bint is_deleted(int fd) noexcept nogil:

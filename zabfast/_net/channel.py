@@ -41,6 +41,10 @@ class Channel:
         """Take frames and large messages from now on."""
         self._inbox.trust()
 
+    def admit_marks(self) -> None:
+        """From now on `take` may also give a `Mark`."""
+        self._inbox.admit_marks()
+
     def receive(self) -> Steps[Frame | bytes]:
         while (packet := self.take()) is None:
             yield

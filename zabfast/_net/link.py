@@ -15,19 +15,33 @@ from zabfast._tcp.sockets import Sockets
 T = TypeVar("T")
 
 
-class Link(asyncio.BufferedProtocol):
+class _Receiver:
+    """What runs for each read. It stands apart because a compiled class needs a compiled base."""
+
+    def __init__(self, on_data: Callable[[], None]) -> None:
+        self.channel: Channel
+        self.silent_ticks, self._on_data = 0, on_data
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self.channel.space()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.silent_ticks = 0
+        self.channel.filled(nbytes)
+        self._on_data()
+
+
+class Link(_Receiver, asyncio.BufferedProtocol):
     """At first a coroutine pulls packets with `receive`. After `attach`, they are pushed."""
 
     transport: asyncio.Transport
-    channel: Channel
     ip: str  # of the other end
 
     def __init__(self, on_connect: Callable[["Link"], None] | None = None) -> None:
+        super().__init__(self._wake_receiver)
         self.closed: str | None = None  # why
         self.version = 0  # of the wire, once agreed
-        self.silent_ticks = 0
         self._on_connect = on_connect
-        self._on_data: Callable[[], None] = self._wake_receiver
         self._on_close: Callable[[], None] | None = None
         self._readable = asyncio.Event()
         self._drained = asyncio.Event()
@@ -85,14 +99,6 @@ class Link(asyncio.BufferedProtocol):
         self.transport.set_write_buffer_limits(high=0)
         if self._on_connect:
             self._on_connect(self)
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self.channel.space()
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self.silent_ticks = 0
-        self.channel.filled(nbytes)
-        self._on_data()
 
     def pause_writing(self) -> None:
         if self.closed is None:

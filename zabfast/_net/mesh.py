@@ -40,7 +40,8 @@ class Listener(Speaker, Protocol):
     def on_peer_down(self, peer: int) -> None: ...
     def on_link_up(self, peer: int) -> None: ...
     def on_link_down(self, peer: int) -> None: ...
-    def on_data(self, peer: int, link: Link) -> None: ...
+    def reader(self, peer: int, link: Link) -> Callable[[], None]:
+        """What to call whenever bytes have arrived on that link."""
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,8 @@ class Mesh:
         self.problems.pop(peer, None)
         self._listener.on_link_up(peer)
         if not link.closed:
-            link.attach(partial(self._listener.on_data, peer, link), partial(self._on_close, peer))
+            link.channel.admit_marks()
+            link.attach(self._listener.reader(peer, link), partial(self._on_close, peer))
 
     def _on_close(self, peer: int) -> None:
         link = self.links.pop(peer)

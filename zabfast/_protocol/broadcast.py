@@ -4,16 +4,19 @@ This is the steady state. It takes frames, zxids and numbers, and knows nothing 
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable
 
-from zabfast._native.broadcast.quorum import Quorum
-from zabfast._native.wire.frame import DATA, TRIM, Frame
+from zabfast._native.broadcast.quorum import Quorum, majority
+from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA, TRIM, Frame
+from zabfast._native.wire.mark import ACK, Mark
 from zabfast._native.wire.zxid import next_zxid
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Context
 from zabfast._protocol.learner_handler import LearnerHandler
 from zabfast._protocol.ports import Callback
 from zabfast.errors import ProtocolError
+
+UNWRITTEN_BYTES = 8 << 20  # by which commits may run ahead of the leader's own disk
 
 
 class Broadcast:
@@ -23,30 +26,46 @@ class Broadcast:
         self,
         context: Context,
         epoch: int,
-        learners: Mapping[int, LearnerHandler],
+        learners: dict[int, LearnerHandler],
         on_exhausted: Callback,
+        on_clients_frame: Callable[[Frame], None],
     ) -> None:
-        self._id, self._driver = context.id, context.driver
+        self._id, self._driver, self._trace = context.id, context.driver, context.driver.trace
         self._log, self._history = context.log, context.history
-        self._learners, self._on_exhausted = learners, on_exhausted
-        self._now = context.clock.now
-        self._epoch, self._durable = epoch, self._log.tail.zxid
-        self.closed = False  # to proposals, which their origins will send to the next leader
+        self._learners, self._now = learners, context.clock.now
+        self._on_exhausted, self._on_clients_frame = on_exhausted, on_clients_frame
+        self._epoch = epoch
+        self._last = self._durable = self._log.tail.zxid
+        self._after_ack: Callback | None = None
         self._acks = self._probes = Quorum([context.id])  # until the first `recount`
+        self._pairs_commit = False  # this node and any one follower make a quorum
+        self._voters_since = 0
+        self._told_durable = 0  # as far as any follower may have committed by itself
         self._probe = 0
-        self._barriers: deque[tuple[int, int, m.Reply]] = deque()  # (probe, origin, reply)
+        self._barriers: deque[tuple[int, int, int, m.Reply]] = deque()  # probe, zxid, origin, reply
         self._awaited: deque[tuple[int, Callback]] = deque()
         self._telling = False
 
     @property
+    def closed(self) -> bool:
+        return self._after_ack is not None
+
+    @property
     def progress(self) -> int:
-        """How far a quorum has come. It rises even while a voter that is needed catches up."""
+        """How far a quorum and our own disk have come, even while a needed voter catches up."""
         return min(self._acks.reached, self._durable)
+
+    def close(self, after_ack: Callback) -> None:
+        """Propose no more. The origins will send their frames to the next leader."""
+        self._after_ack = after_ack
 
     def recount(self) -> None:
         """The voters, or the learners that count, have changed."""
-        voters = self._log.tail.membership.voters
+        tail = self._log.tail
+        voters, self._voters_since = tail.membership.voters, tail.membership_zxid
         self._acks, self._probes = Quorum(voters), Quorum(voters)
+        is_pair = majority(len(voters)) == 2 and self._id in voters
+        self._pairs_commit = is_pair and tail.membership.format > 1
         for learner in self._learners.values():
             if learner.counts:
                 self._acks.mark(learner.id, learner.acked)
@@ -55,20 +74,30 @@ class Broadcast:
         self._commit(self._acks.mark(self._id, self._durable))
 
     def forget(self, id: int) -> None:
-        self._barriers = deque(each for each in self._barriers if each[1] != id)
+        self._barriers = deque(each for each in self._barriers if each[2] != id)
         self.recount()
 
     def when_committed(self, then: Callback) -> None:
         """Call back once the log is committed as far as it reaches now."""
-        self._awaited.append((self._log.tail.zxid, then))
+        self._awaited.append((self._last, then))
 
     # Proposals
 
-    def on_frame(self, learner: LearnerHandler, frame: Frame) -> None:
-        if frame.origin != learner.id or frame.kind not in (DATA, TRIM):
+    def submit_frame(self, frame: Frame) -> None:
+        if frame.origin == CLIENT_ORIGIN:
+            self._on_clients_frame(frame)
+        else:
+            self.propose_once(frame)
+
+    def on_frame(self, sender: int, frame: Frame) -> None:
+        learner = self._learners.get(sender)
+        if learner is None or not learner.synced:
+            return
+        if frame.origin not in (sender, CLIENT_ORIGIN) or frame.kind not in (DATA, TRIM):
             raise ProtocolError("it forwarded a frame that is not its own")
-        self.propose_once(frame)
-        learner.awaited = self._log.tail.zxid
+        self.submit_frame(frame)
+        if frame.origin == sender:
+            learner.awaited = self._last
 
     def propose_once(self, frame: Frame) -> None:
         """Propose a session's next frame, and drop any other."""
@@ -81,50 +110,71 @@ class Broadcast:
         elif frame.sequence > last and not self.closed:
             raise ProtocolError(f"its frame {frame.sequence} came after frame {last}")
 
-    def propose(self, frame: Frame, *, offer: bool = True) -> None:
+    def propose(self, frame: Frame, offer: bool = True) -> None:
         """Without `offer`, the frame is sent only by the next `recount`."""
-        if self.closed:
+        if self._after_ack is not None:
             return
-        tail = self._log.tail
-        first = next_zxid(tail.zxid, self._epoch, frame.count)
+        first = next_zxid(self._last, self._epoch, frame.count)
         if not first:
             self._on_exhausted()
             return
-        time = max(tail.time, self._now())
-        frame = frame.stamp(first, tail.zxid, self._history.committed, time)
-        for learner in self._learners.values() if offer else ():
-            if learner.is_voter:
+        time = max(self._log.tail.time, self._now())
+        frame = frame.stamp(first, self._last, self._history.committed, time)
+        self._trace("proposal", frame)
+        for learner in self._learners.values():
+            if offer and learner.is_voter:
                 learner.offer(frame)
         self._history.append(frame)
+        self._last = frame.last
 
     # Commits
 
-    def on_ack(self, learner: LearnerHandler, zxid: int) -> None:
-        learner.on_ack(zxid)
+    def on_mark(self, sender: int, mark: Mark) -> None:
+        learner = self._learners.get(sender)
+        if learner is None:
+            return  # left over from an attempt that has ended
+        if mark.kind != ACK:
+            raise ProtocolError("it sent a leader's mark")
+        learner.on_ack(mark.zxid)
         if learner.counts:
             self._commit(self._acks.mark(learner.id, learner.acked))
-        if learner.sent < self._log.tail.zxid:
+        if learner.sent < self._last:
             learner.feed()
             self._tell_soon()
+        if self._after_ack is not None:
+            self._after_ack()
 
     def on_durable(self) -> None:
         self._durable = self._log.durable
         self._commit(self._acks.mark(self._id, self._durable))
+        # Until a change of voters has committed, the entries before it need the old quorum.
+        if self._pairs_commit and self._history.committed >= self._voters_since:
+            for learner in self._learners.values():
+                if learner.counts and learner.told < learner.awaited:
+                    told = learner.tell_durable(self._durable)
+                    self._told_durable = max(self._told_durable, told)
 
     def _commit(self, reached: int) -> None:
-        # Waiting for our own disk too keeps what it has yet to write within the origins' backlogs.
-        committed = min(reached, self._durable)
-        if committed <= self._history.committed:
+        if reached > self._durable and self._is_far_behind():
+            reached = self._durable
+        if reached <= self._history.committed:
             return
-        self._history.commit_to(committed)
+        self._history.commit_to(reached)
         for learner in self._learners.values():
             if not learner.is_voter:
                 learner.feed()
             if learner.told < learner.awaited:
-                learner.tell(committed)
+                learner.tell(reached)
         self._tell_soon()
-        while self._awaited and self._awaited[0][0] <= committed:
+        if self._barriers:
+            self._pass_barriers()
+        while self._awaited and self._awaited[0][0] <= reached:
             self._awaited.popleft()[1]()
+
+    def _is_far_behind(self) -> bool:
+        """If our disk or our machine is, commits must wait for it, or its backlog has no end."""
+        log = self._log
+        return log.unwritten_bytes > UNWRITTEN_BYTES or log.applied.zxid < log.cached_after
 
     def _tell_soon(self) -> None:
         """Under load the next proposal carries the commit point, which saves a message."""
@@ -140,20 +190,22 @@ class Broadcast:
     # Read barriers
 
     def on_barrier(self, origin: int, barrier: m.Barrier) -> None:
-        # If we still lead, nothing beyond our commit point can have been acknowledged.
-        self.confirm(origin, m.Passed(barrier.number, self._history.committed))
+        # If we still lead, nothing beyond this can have been acknowledged, here or by a follower.
+        zxid = max(self._history.committed, self._told_durable)
+        self.confirm(origin, m.Passed(barrier.number, zxid), zxid)
 
-    def confirm(self, origin: int, reply: m.Reply) -> None:
-        """Answer once a quorum has shown that it had joined no later epoch by now."""
+    def confirm(self, origin: int, reply: m.Reply, zxid: int = 0) -> None:
+        """Answer once `zxid` is committed, and a quorum has shown that it still follows us now."""
         self._probe += 1
-        self._barriers.append((self._probe, origin, reply))
+        self._barriers.append((self._probe, zxid, origin, reply))
         self._send_probes()
 
     def on_ack_probe(self, learner: LearnerHandler, number: int) -> None:
         if number > self._probe:
             raise ProtocolError("it answered a probe that was never sent")
         if learner.counts:
-            self._pass_barriers(self._probes.mark(learner.id, number))
+            self._probes.mark(learner.id, number)
+            self._pass_barriers()
 
     def answer(self, origin: int, reply: m.Reply) -> None:
         if origin == self._id:
@@ -167,9 +219,13 @@ class Broadcast:
             for learner in self._learners.values():
                 if learner.counts:
                     learner.send(m.Probe(self._probe))
-            self._pass_barriers(self._probes.mark(self._id, self._probe))
+            self._probes.mark(self._id, self._probe)
+            self._pass_barriers()
 
-    def _pass_barriers(self, confirmed: int) -> None:
-        while self._barriers and self._barriers[0][0] <= confirmed:
-            _, origin, reply = self._barriers.popleft()
+    def _pass_barriers(self) -> None:
+        while self._barriers:
+            probe, zxid, origin, reply = self._barriers[0]
+            if probe > self._probes.reached or zxid > self._history.committed:
+                return
+            self._barriers.popleft()
             self.answer(origin, reply)

@@ -77,6 +77,7 @@ class Context:
     def notification(self) -> Notification:
         log = self.log
         identity, durable = log.identity, log.durable_identity
+        held = min(log.applied.zxid, log.durable)  # which neither a crash nor a TRUNC can undo
         return Notification(
             *self._claim,
             identity.cluster,
@@ -84,9 +85,7 @@ class Context:
             identity.current_epoch,
             log.tail.zxid,
             log.tail.membership,
-            Sighting(
-                durable.directory, durable.starts[-1], durable.accepted_epoch, log.applied.zxid
-            ),
+            Sighting(durable.directory, durable.starts[-1], durable.accepted_epoch, held),
             # A new directory id and a clean record take effect together, once both are durable.
             identity.fault or durable.fault,
             self.witness.cleared,

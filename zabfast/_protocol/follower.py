@@ -4,9 +4,11 @@ import enum
 from functools import partial
 
 from zabfast._native.wire.frame import Frame
-from zabfast._native.wire.zxid import epoch_of, show
+from zabfast._native.wire.mark import Mark
+from zabfast._native.wire.zxid import show
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Claim, Context
+from zabfast._protocol.learner import Learner
 from zabfast._protocol.ports import SnapshotWriter
 from zabfast._protocol.role import Look, RoleState
 from zabfast.errors import OutOfDescriptors, ProtocolError
@@ -24,9 +26,6 @@ class Phase(enum.IntEnum):
     """Its log holds the epoch's whole initial history."""
 
 
-_MATCHED = Phase.MATCHED  # for each frame: an enum's members are slow to look up
-
-
 class Follower(RoleState):
     leader: int
 
@@ -36,7 +35,7 @@ class Follower(RoleState):
         self._phase = Phase.DISCOVERY
         self._attempt = context.driver.random_id()
         self._send = partial(context.links.send, leader)
-        self._epoch = self._acked = self._snapshot_zxid = 0
+        self._epoch = self._snapshot_zxid = 0
         self._snapshot: SnapshotWriter | None = None
 
     def start(self) -> None:
@@ -48,10 +47,7 @@ class Follower(RoleState):
             self._snapshot.discard()
 
     def submit(self, request: m.Request) -> None:
-        if isinstance(request, Frame):
-            self._context.links.send_frame(self.leader, request)
-        else:
-            self._send(request)
+        self._send(request)
 
     def on_news(self, sender: int) -> None:
         leader = self._context.heard.get(self.leader)
@@ -59,29 +55,16 @@ class Follower(RoleState):
             self.end(Look(f"leader {self.leader} {'stepped down' if leader else 'is gone'}"))
 
     def on_frame(self, sender: int, frame: Frame) -> None:
-        if sender != self.leader or not self._epoch:
-            return
-        last = self._log.tail.zxid
-        if self._phase < _MATCHED or not frame.continues(last):
-            raise ProtocolError(f"proposal {show(frame.first)} does not follow {show(last)}")
-        if epoch_of(frame.first) > self._epoch:
-            raise ProtocolError(f"proposal {show(frame.first)} is not of epoch {self._epoch}")
-        self._history.append(frame)
-        self._history.commit_to(frame.leader_commit)
+        self._refuse_unmatched(sender, f"proposal {show(frame.first)}")
 
-    def on_durable(self) -> None:
-        durable = self._log.durable
-        if durable > self._acked and self._phase >= _MATCHED:
-            self._acked = durable
-            self._send(m.Ack(durable))
+    def on_mark(self, sender: int, mark: Mark) -> None:
+        self._refuse_unmatched(sender, f"a mark at {show(mark.zxid)}")
 
     def on_message(self, sender: int, message: m.Message) -> None:
         if sender != self.leader:
             return
         phase, last = self._phase, self._log.tail.zxid
         match message:
-            case m.Commit() if phase >= _MATCHED and message.zxid <= last:
-                self._history.commit_to(message.zxid)
             case m.LeaderInfo() if phase is Phase.DISCOVERY and message.attempt == self._attempt:
                 self._promise(message)
             case _ if not self._epoch:
@@ -104,6 +87,10 @@ class Follower(RoleState):
                 self._context.claim(Claim(m.Role.FOLLOWING, self.leader), in_step=True)
             case _:
                 raise ProtocolError(f"the leader sent an unexpected {type(message).__name__}")
+
+    def _refuse_unmatched(self, sender: int, what: str) -> None:
+        if sender == self.leader and self._epoch:  # or it was meant for an earlier attempt
+            raise ProtocolError(f"{what} came before our logs were matched")
 
     def _promise(self, info: m.LeaderInfo) -> None:
         identity = self._log.identity
@@ -131,7 +118,11 @@ class Follower(RoleState):
         except OutOfDescriptors:  # both read the log before they change anything
             self.end(Look("the log cannot be opened just now"))
             return
-        self._phase, self._acked = Phase.MATCHED, shared
+        self._on_matched()
+
+    def _on_matched(self) -> None:
+        self._phase = Phase.MATCHED
+        self.stream = Learner(self._context, self.leader, self._epoch)
 
     def _take_chunk(self, snapshot: SnapshotWriter, data: bytes) -> None:
         if data:
@@ -143,7 +134,7 @@ class Follower(RoleState):
         self._context.driver.trace("SNAP")
         self._snapshot = None
         self._history.install(snapshot, self._snapshot_zxid)
-        self._phase, self._acked = Phase.MATCHED, self._snapshot_zxid
+        self._on_matched()
         self._send(m.AckChunk())
 
     def _accept_leader(self) -> None:

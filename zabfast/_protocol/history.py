@@ -22,11 +22,7 @@ class History:
 
     def __init__(self, store: Store, committed: int) -> None:
         self._store = store
-        self._committed = committed
-
-    @property
-    def committed(self) -> int:
-        return self._committed
+        self.committed = committed  # which the .pxd makes read-only to all others
 
     def when_durable(self, then: Callback) -> None:
         """Call back once every change made so far is on the disk."""
@@ -41,13 +37,13 @@ class History:
 
     def commit_to(self, zxid: int) -> None:
         """The commit point never falls."""
-        if zxid > self._committed:
+        if zxid > self.committed:
             if zxid > self._store.tail.zxid:
                 raise BrokenInvariant(f"a commit to {show(zxid)} is beyond the log")
-            self._committed = zxid
+            self.committed = zxid
 
     def truncate(self, zxid: int) -> None:
-        if zxid < self._committed:
+        if zxid < self.committed:
             raise BrokenInvariant(f"a truncation to {show(zxid)} would drop committed entries")
         if self._store.durable != self._store.tail.zxid:
             raise BrokenInvariant("a truncation would overtake a write")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.mark import ACK, Mark
 from zabfast._protocol import electorate, learner_handler
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Claim, Context
@@ -58,12 +58,15 @@ class Leader(RoleState):
 
     def submit(self, request: m.Request) -> None:
         assert self.reign is not None
-        self.reign.submit(request)
+        self.reign.on_request(self._context.id, request)
 
-    def on_frame(self, sender: int, frame: Frame) -> None:
-        learner = self._learners.get(sender)
-        if self.reign and learner and learner.synced:
-            self.reign.on_frame(learner, frame)
+    def on_mark(self, sender: int, mark: Mark) -> None:
+        if learner := self._learners.get(sender):
+            if mark.kind != ACK:
+                raise ProtocolError("it sent a leader's mark")
+            learner.on_ack(mark.zxid)
+            self._quiet_ticks = 0
+            self._advance()
 
     def on_message(self, sender: int, message: m.Message) -> None:
         learner = self._learners.get(sender)
@@ -71,10 +74,6 @@ class Leader(RoleState):
             self.reign.on_message(learner, message)
         else:
             self._on_handshake(sender, message)
-
-    def on_durable(self) -> None:
-        if self.reign:
-            self.reign.broadcast.on_durable()
 
     def on_news(self, sender: int) -> None:
         context = self._context
@@ -119,8 +118,6 @@ class Leader(RoleState):
             learner.phase, learner.promise = LearnerPhase.PROMISED, message
         elif isinstance(message, m.AckChunk):
             learner.on_ack_chunk()
-        elif isinstance(message, m.Ack):
-            learner.on_ack(message.zxid)
         elif isinstance(message, m.AckNewLeader) and learner.phase is LearnerPhase.NEWLEADER_SENT:
             learner.on_ack(message.zxid)
             learner.phase = LearnerPhase.SYNCED
@@ -213,6 +210,7 @@ class Leader(RoleState):
         self._history.commit_to(self._log.tail.zxid)
         context.clock.lead(context.heard)
         self.reign = Reign(context, self, self.epoch, self._learners)
+        self.stream = self.reign.broadcast
         self._claim()
         for learner in self._learners.values():
             if learner.synced:

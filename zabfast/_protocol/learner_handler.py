@@ -4,6 +4,7 @@ import enum
 from collections import deque
 
 from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.mark import COMMIT, DURABLE
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Context
 from zabfast._protocol.electorate import is_pinned
@@ -31,7 +32,7 @@ class Phase(enum.IntEnum):
 
 
 # An enum's members are slow to look up.
-_CATCHING_UP, _NEWLEADER_SENT = Phase.CATCHING_UP, Phase.NEWLEADER_SENT
+_CATCHING_UP, _NEWLEADER_SENT, _SYNCED = Phase.CATCHING_UP, Phase.NEWLEADER_SENT, Phase.SYNCED
 
 
 class LearnerHandler:
@@ -39,7 +40,7 @@ class LearnerHandler:
 
     def __init__(self, context: Context, id: int, info: m.FollowerInfo) -> None:
         self._log, self._history, self._links = context.log, context.history, context.links
-        self._heard = context.heard
+        self._heard, self._trace = context.heard, context.driver.trace
         self.id, self.info = id, info
         self.phase = Phase.CONNECTED
         self.promise: m.AckEpoch | None = None
@@ -47,7 +48,7 @@ class LearnerHandler:
         """Only voters see uncommitted frames, so a node learns of its removal once it is final."""
         self.counts = False
         """It is a synced and sound voter, so its acks make a quorum."""
-        self.sent = self.acked = self.told = 0
+        self.sent = self.acked = self.told = self._told_durable = 0
         self.awaited = 0
         """The end of its latest frame, whose callers wait for the commit."""
         self._sync_end = 0
@@ -58,7 +59,7 @@ class LearnerHandler:
 
     @property
     def synced(self) -> bool:
-        return self.phase is Phase.SYNCED
+        return self.phase is _SYNCED
 
     def review_vote(self) -> bool:
         """Set `is_voter` and `counts` by the latest membership. Returns whether either changed."""
@@ -135,6 +136,8 @@ class LearnerHandler:
         room = self._unacked_bytes < WINDOW_BYTES
         if room and self.sent == frame.previous and self.phase >= _NEWLEADER_SENT:
             self._send_frame(frame)
+        elif not room:
+            self._trace("full window")
 
     def feed(self) -> None:
         """Send what it lacks of the log, as far as its window allows."""
@@ -169,7 +172,15 @@ class LearnerHandler:
         zxid = min(committed, self.sent)
         if zxid > self.told and self.phase >= _CATCHING_UP:
             self.told = zxid
-            self.send(m.Commit(zxid))
+            self._links.send_mark(self.id, COMMIT, zxid)
+
+    def tell_durable(self, durable: int) -> int:
+        """Let it commit as far as its own disk has come too. Gives the most that it may."""
+        zxid = min(durable, self.sent)
+        if zxid > max(self.told, self._told_durable):
+            self._told_durable = zxid
+            self._links.send_mark(self.id, DURABLE, zxid)
+        return zxid
 
     def _horizon(self) -> int:
         return self._log.tail.zxid if self.is_voter else self._history.committed

@@ -1,4 +1,4 @@
-"""What peers say to each other, besides frames. New fields go last, with a default."""
+"""What peers say to each other, besides frames and marks. New fields go last, with a default."""
 
 import enum
 from typing import Annotated
@@ -8,7 +8,6 @@ import msgspec
 from zabfast._client_sessions import Roll
 from zabfast._identity import Disk, Fault, Sighting
 from zabfast._membership import Epoch, Id, Membership, Natural
-from zabfast._native.wire.frame import Frame
 from zabfast._summary import Digests, LogSummary, Opening
 
 Microseconds = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
@@ -144,14 +143,6 @@ class UpToDate(Message, tag=11, frozen=True):
 # Broadcast
 
 
-class Ack(Message, tag=12, frozen=True):
-    zxid: Natural
-
-
-class Commit(Message, tag=13, frozen=True):
-    zxid: Natural
-
-
 class Probe(Message, tag=14, frozen=True):
     number: Natural
 
@@ -257,13 +248,13 @@ class StateChunk(Message, tag=35, frozen=True):
 
 
 AboutDrift = WantCheckpoint | Digested | StateWanted | StateBegin | StateNext | StateChunk
-Request = Frame | Barrier | Change | OpenSession | ChangeRoll | Renew
+Request = Barrier | Change | OpenSession | ChangeRoll | Renew
 Reply = Passed | Changed | Renewed
 AnyMessage = (
     Notification
     | (FollowerInfo | LeaderInfo | AckEpoch)
     | (Diff | Trunc | Snap | SnapChunk | AckChunk | NewLeader | AckNewLeader | UpToDate)
-    | (Ack | Commit | Probe | AckProbe)
+    | (Probe | AckProbe)
     | (Barrier | Change | OpenSession | Passed | Changed)
     | (ChangeRoll | Renew | Renewed)
     | (Ping | Pong)

@@ -2,7 +2,6 @@
 
 import logging
 
-from zabfast._native.wire.frame import Frame
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.context import Context
 from zabfast._protocol.election import Election
@@ -19,7 +18,10 @@ ANOTHER_CLUSTER = "it belongs to another cluster"
 
 
 class Peer:
-    """After each event the driver calls `change_role`, and applies what is then committed."""
+    """After each event the driver calls `change_role`, and applies what is then committed.
+
+    Frames, marks and the disk's progress go straight to `role.stream`.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -65,24 +67,11 @@ class Peer:
         """Nothing listens at its address."""
         self.admission.excuse(id)
 
-    def on_frame(self, sender: int, frame: Frame) -> None:
-        self.role.on_frame(sender, frame)
-
     def on_message(self, sender: int, message: Message) -> None:
         if type(message) is Notification:
             self._hear(sender, message)
         elif sender in self._context.heard:
             self.role.on_message(sender, message)
-        if self.role.next:  # one read from a socket can hold many events
-            self.change_role()
-
-    def on_durable(self) -> None:
-        """The disk, or the machine, has made progress."""
-        context = self._context
-        applied = context.log.applied.zxid
-        # A machine too slow for the ring holds back our acks, or the log would grow for ever.
-        if applied >= context.log.cached_after or applied >= context.history.committed:
-            self.role.on_durable()
 
     def review_place(self) -> None:
         if self.role.serving and self.role.leader in self._context.heard:

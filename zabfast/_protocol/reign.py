@@ -1,9 +1,7 @@
 """A leader's time in office, from when its epoch is established until it steps down."""
 
-from collections.abc import Mapping
-
 from zabfast._membership import Membership
-from zabfast._native.wire.frame import CLIENT_ORIGIN, MEMBERSHIP, SESSION, Frame
+from zabfast._native.wire.frame import MEMBERSHIP, SESSION
 from zabfast._protocol import messages as m
 from zabfast._protocol.broadcast import Broadcast
 from zabfast._protocol.context import Context
@@ -24,13 +22,19 @@ class Reign:
     """It serves this node and the synced learners. `role` is the leader's, which it may end."""
 
     def __init__(
-        self, context: Context, role: RoleState, epoch: int, learners: Mapping[int, LearnerHandler]
+        self, context: Context, role: RoleState, epoch: int, learners: dict[int, LearnerHandler]
     ) -> None:
         self._context, self._role, self._learners = context, role, learners
         self._log, self._history, self._driver = context.log, context.history, context.driver
         self.epoch, self.initial_zxid = epoch, self._log.tail.zxid
         # When the counter runs out, the leader hands over to itself, for a new epoch.
-        self.broadcast = Broadcast(context, epoch, learners, lambda: self.hand_over(context.id))
+        self.broadcast = Broadcast(
+            context,
+            epoch,
+            learners,
+            on_exhausted=lambda: self.hand_over(context.id),
+            on_clients_frame=lambda frame: self._sponsor.on_frame(frame),
+        )
         self.reconfigurer = Reconfigurer(context, self, self.broadcast, learners)
         self._sponsor = Sponsor(context, self.broadcast, role.unless_ended)
         self._successor: int | None = None
@@ -38,33 +42,16 @@ class Reign:
         self._stalled_ticks = self._hand_over_ticks = self._progress = 0
         self._driver.call_later(_LEAST_SECONDS, role.unless_ended(self._on_heard_everyone))
 
-    def submit(self, request: m.Request) -> None:
-        if not isinstance(request, Frame):
-            self._on_request(self._context.id, request)
-        elif request.origin == CLIENT_ORIGIN:
-            self._sponsor.on_frame(request)
-        else:
-            self.broadcast.propose_once(request)
-
-    def on_frame(self, learner: LearnerHandler, frame: Frame) -> None:
-        if frame.origin == CLIENT_ORIGIN:
-            self._sponsor.on_frame(frame)
-        else:
-            self.broadcast.on_frame(learner, frame)
-
     def on_message(self, learner: LearnerHandler, message: m.Message) -> None:
-        if type(message) is m.Ack:
-            self.broadcast.on_ack(learner, message.zxid)
-            if learner.id == self._successor:
-                self._step_down_if_level()
-        elif type(message) is m.AckProbe:
+        if type(message) is m.AckProbe:
             self.broadcast.on_ack_probe(learner, message.number)
         else:
-            self._on_request(learner.id, message)
+            self.on_request(learner.id, message)
 
     def on_tick(self) -> None:
         """Live links prove nothing: the disks behind them, or our own, may have stalled."""
-        waiting, progress = self._history.committed < self._log.tail.zxid, self.broadcast.progress
+        waiting = min(self._history.committed, self._log.durable) < self._log.tail.zxid
+        progress = self.broadcast.progress
         self._stalled_ticks = (
             self._stalled_ticks + 1 if waiting and progress <= self._progress else 0
         )
@@ -86,7 +73,7 @@ class Reign:
 
     # Requests
 
-    def _on_request(self, origin: int, request: m.Message) -> None:
+    def on_request(self, origin: int, request: m.Message) -> None:
         if isinstance(request, m.Barrier):
             self.broadcast.on_barrier(origin, request)
         elif isinstance(request, m.Change):
@@ -124,7 +111,8 @@ class Reign:
         """Stop proposing, and step down once `successor` has our whole log."""
         if self._successor is None:
             self._driver.trace("hand-over", successor)
-            self._successor, self.broadcast.closed = successor, True
+            self._successor = successor
+            self.broadcast.close(after_ack=self._step_down_if_level)
             self._driver.when_idle(self._role.unless_ended(self._step_down_if_level))
 
     def hand_over_on_request(self, successor: int) -> None:

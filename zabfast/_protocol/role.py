@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.mark import Mark
 from zabfast._protocol.context import Context
 from zabfast._protocol.messages import Message, Request
-from zabfast._protocol.ports import Callback
+from zabfast._protocol.ports import Callback, Stream
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class RoleState:
 
     def __init__(self, context: Context) -> None:
         self._context, self._log, self._history = context, context.log, context.history
+        self.stream: Stream = self  # until it reaches the steady state
 
     def start(self) -> None:
         raise NotImplementedError
@@ -55,6 +57,9 @@ class RoleState:
     def on_frame(self, sender: int, frame: Frame) -> None:
         pass
 
+    def on_mark(self, sender: int, mark: Mark) -> None:
+        pass
+
     def on_durable(self) -> None:
         pass
 
@@ -63,6 +68,9 @@ class RoleState:
 
     def submit(self, request: Request) -> None:
         """Take a request from this node. Called only while `serving`, and never ends the role."""
+        raise NotImplementedError
+
+    def submit_frame(self, frame: Frame) -> None:
         raise NotImplementedError
 
     def end(self, next: Look | Follow | Lead) -> None:

@@ -1,7 +1,8 @@
-"""Talking to a node of release 0.1 while a cluster is upgraded. Only two messages differ."""
+"""Talking to a node of release 0.1 during an upgrade. Marks and two messages differ."""
 
 from zabfast._identity import Fault, Sighting, Start
 from zabfast._membership import NO_DIRECTORY, Epoch, Id, Membership, Natural
+from zabfast._native.wire.mark import ACK, COMMIT, Mark
 from zabfast._protocol import messages as m
 
 
@@ -23,8 +24,24 @@ class Notification(m.Message, tag=0, frozen=True):
     established: bool = False
 
 
+class Ack(m.Message, tag=12, frozen=True):
+    zxid: Natural
+
+
+class Commit(m.Message, tag=13, frozen=True):
+    zxid: Natural
+
+
 class _LeaderInfo(m.LeaderInfo, tag=2, frozen=True):
     founding: bool = False
+
+
+def downgrade_mark(kind: int, zxid: int) -> m.Message:
+    return {ACK: Ack, COMMIT: Commit}[kind](zxid)
+
+
+def upgrade_mark(old: Ack | Commit) -> Mark:
+    return Mark(ACK if isinstance(old, Ack) else COMMIT, old.zxid)
 
 
 def downgrade(message: m.Message) -> m.Message:

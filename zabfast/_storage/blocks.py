@@ -25,9 +25,13 @@ class Versioned(msgspec.Struct, frozen=True, kw_only=True):
 V = TypeVar("V", bound=Versioned)
 
 
+def head_of(data: bytes | memoryview, offset: int) -> bytes:
+    return _HEAD.pack(len(data), xxh3_64_intdigest(data, offset))
+
+
 def write_block(file: File, offset: int, data: bytes | memoryview) -> int:
     """Returns the offset after the block."""
-    file.write(offset, _HEAD.pack(len(data), xxh3_64_intdigest(data, offset)))
+    file.write(offset, head_of(data, offset))
     file.write(offset + _HEAD.size, data)
     return offset + _HEAD.size + len(data)
 

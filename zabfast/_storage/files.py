@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -40,6 +40,12 @@ class Directory(Protocol):
 
     def names(self) -> list[str]: ...
     def open(self, name: str, *, create: bool = False) -> File: ...
+    def open_direct(self, name: str) -> File | None:
+        """The file again, for the kernel's direct writes, if it can be had."""
+
+    def await_direct(self, name: str) -> None:
+        """Wait for any direct write that a dead process has left under way."""
+
     def rename(self, old: str, new: str) -> None: ...
     def remove(self, name: str) -> None: ...
     def sync(self) -> None: ...
@@ -109,6 +115,10 @@ class DiskFile:
             raise OSError(error.errno, f"{error.strerror} {where}", self.path) from None
 
 
+class _DirectFile(DiskFile):
+    access = os.O_RDWR | platform.DIRECT
+
+
 class _Spares:
     """Descriptors held back, so that a program at its limit can still open the node's files."""
 
@@ -169,6 +179,21 @@ class DiskDirectory:
         file = self._spares.spend(lambda: DiskFile(path, create, self._files))
         file.on_close = self._spares.refill
         return file
+
+    def open_direct(self, name: str) -> File | None:
+        with suppress(OSError):  # the file system has no direct writes, or no descriptor is left
+            file = _DirectFile(f"{self.path}/{name}", False, self._files)
+            # A write keeps the file open, and so keeps this lock, beyond the end of its process.
+            with ExitStack() as undo:
+                undo.callback(file.close)
+                fcntl.flock(file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
+                undo.pop_all()
+            return file
+        return None
+
+    def await_direct(self, name: str) -> None:
+        with suppress(OSError), closing(self.open(name)) as file:
+            fcntl.flock(file.fileno(), fcntl.LOCK_EX)
 
     def rename(self, old: str, new: str) -> None:
         os.rename(f"{self._checked_path()}/{old}", f"{self.path}/{new}")

@@ -59,6 +59,7 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
                 f"{directory.path} belongs to node {known.identity.node}, not node {node}:"
                 " correct the id, or give this node a directory of its own"
             )
+        directory.await_direct(segment.segment_name(known.newest_segment))
         if known.identity.fault is Fault.DAMAGED and not known.newest_segment:
             set_aside.move_history(directory)  # a crash cut that short
         if _is_format_1_restore(known.identity):

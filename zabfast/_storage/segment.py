@@ -5,12 +5,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
+import msgspec
+
 from zabfast._membership import Natural
 from zabfast._native.disk.appender import Appender
 from zabfast._native.disk.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
-from zabfast._storage.blocks import Versioned, damage, open_required, read_header, write_header
+from zabfast._storage.blocks import Versioned, damage, head_of, open_required, read_header
 from zabfast._storage.files import Directory
 from zabfast._storage.state import State
 from zabfast.errors import DataDamaged
@@ -73,10 +75,12 @@ class Segment:
             cluster=owner.identity.cluster,
             lineage=owner.lineage,
         )
-        write_header(file, 0, header)
+        encoded = msgspec.msgpack.encode(header)
+        head = (head_of(encoded, 0) + encoded).ljust(FIRST_RECORD, b"\0")
+        file.write(0, head)
         file.sync()
         self._directory.sync()
-        appender.switch(file, self._salt)
+        appender.switch(file, self._salt, head, self._directory.open_direct(self.name))
 
     def note(self, frame: Frame) -> None:
         if self.end - self._index[-1][1] >= _INDEX_STEP:

@@ -112,6 +112,10 @@ class Store:
         return self._journal.durable
 
     @property
+    def unwritten_bytes(self) -> int:
+        return self._journal.unwritten_bytes
+
+    @property
     def cached_after(self) -> int:
         return self._ring.base
 
@@ -139,15 +143,21 @@ class Store:
         self._journal.run(None, then)
 
     def append(self, frame: Frame) -> None:
-        if self._segments[-1].end >= self.segment_bytes:
+        """The write begins at the next `flush`."""
+        segment = self._segments[-1]
+        if segment.end >= self.segment_bytes:
             self._start_segment()
+            segment = self._segments[-1]
         self.tail.record(frame)  # first: once logged, a frame that it refuses would bar every start
         self._journal.append(frame)
-        self._segments[-1].note(frame)
+        segment.note(frame)
         self._ring.push(frame)
         # Frames yet to be applied get more room, or a few large ones would push each other out.
-        self._ring.release(self.applied.zxid, self.segment_bytes // 2)
+        self._ring.release(min(self.applied.zxid, self._journal.durable), self.segment_bytes // 2)
         self._ring.release(self._journal.durable, self.segment_bytes * 2)
+
+    def flush(self) -> None:
+        self._journal.flush()
 
     def read(self, after: int, through: int, budget: int = READ_BYTES) -> list[Frame]:
         """The next frames that end in (after, through]. Below `cached_after`, this blocks."""

@@ -16,11 +16,15 @@ class Inode:
         self.cached = bytearray()
         self.durable = bytearray()
         self.dirty: list[tuple[int, bytes]] = []
-        self.last_synced: list[range] = []  # the bytes of the latest sync that wrote any
+        self.last_synced: list[tuple[int, bytearray, bytes]] = []
+        """Each write of the latest sync that had any: where, what was there, and what it wrote."""
 
     def flush(self) -> None:
         if self.dirty:
-            self.last_synced = [range(offset, offset + len(data)) for offset, data in self.dirty]
+            self.last_synced = [
+                (offset, self.durable[offset : offset + len(data)], data)
+                for offset, data in self.dirty
+            ]
         for offset, data in self.dirty:
             _put(self.durable, offset, data)
         self.dirty.clear()
@@ -118,6 +122,12 @@ class SimulatedDirectory:
             self.step()
             self.disk.change_entries({name: Inode()})
         return SimulatedFile(self, f"{self.path}/{name}", self._find(name))
+
+    def open_direct(self, name: str) -> "SimulatedFile | None":
+        return self.open(name) if self.has_descriptors else None
+
+    def await_direct(self, name: str) -> None:
+        pass
 
     def rename(self, old: str, new: str) -> None:
         self.step()

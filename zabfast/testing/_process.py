@@ -11,6 +11,7 @@ from zabfast._driver.child import Outcome, run_here
 from zabfast._native.disk.worker import Worker
 from zabfast.testing._disk import Disk, SimulatedDirectory
 from zabfast.testing._network import Network, SimulatedSockets
+from zabfast.testing._uring import SimulatedUring
 
 EPOCH_SECONDS = 1_800_000_000  # where the simulated wall clock starts
 MAX_SKEW_SECONDS = 2
@@ -78,8 +79,8 @@ class Process:
     def open_directory(self, path: str | os.PathLike[str]) -> SimulatedDirectory:
         return self.directory
 
-    def start_worker(self, on_progress: Callable[[Worker], None]) -> Worker:
-        worker, scheduled = Worker(), False
+    def start_worker(self, on_progress: Callable[[Worker], None], *, logs: bool = False) -> Worker:
+        scheduled = False
 
         def schedule() -> None:
             nonlocal scheduled
@@ -93,9 +94,14 @@ class Process:
                 self._after(min(self._disk.stalled_until - self._loop.now + 1e-6, 0.25), step)
             else:
                 scheduled = False
+                if uring:
+                    uring.step()
                 worker.step()
                 self._after(self.disk_delay() / 4, partial(on_progress, worker))
 
+        has_uring = logs and self.random.random() < 0.7
+        uring = SimulatedUring(self.random, schedule) if has_uring else None
+        worker = Worker(uring)
         worker.on_submit = schedule
         self.workers.append(worker)
         return worker

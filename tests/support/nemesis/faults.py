@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
@@ -34,6 +35,8 @@ class Faults:
             self.fail_read: 1,
             self.fill_disk: 1,
             self.stall_disk: 2,
+            self.slow_disk: 2,
+            self.race_the_leader: 2,
             self.strand_leader: 1,
             self.elect_blindly: 1,
         }
@@ -176,6 +179,37 @@ class Faults:
 
     def stall_disk(self, id):
         self.cluster.disk(id).stalled_until = self.cluster.now + self.random.choice((0.1, 0.5, 3))
+
+    def slow_disk(self, id):
+        if id in self.cluster.running:
+            self.cluster.process(id).max_disk_delay = self.random.choice((0.02, 0.1))
+
+    async def race_the_leader(self, _):
+        """A follower commits while its acks are held up. Then a reader asks, or a disk is gone."""
+        cluster, random, world = self.cluster, self.random, self.world
+        leader = await world.await_leader(0.3)
+        others = [id for id in world.running if id != leader and cluster[id].has_room]
+        if leader is None or not others:
+            return
+        writer, logged = random.choice(others), cluster.store(leader).tail.zxid
+        for id in set(others) - {writer}:
+            cluster.block(leader, id)
+        if random.random() < 0.3:
+            self.stall_disk(random.choice((leader, writer)))
+        write = cluster.write(writer)
+        with suppress(TimeoutError):
+            await cluster.until(lambda: cluster.store(leader).tail.zxid > logged, 0.1)
+        cluster.block(writer, leader)
+        await asyncio.wait([write], timeout=0.1)
+        if leader in cluster.running:
+            cluster.read(leader)
+        if random.random() < 0.3:
+            self.cut_power(random.choice((leader, writer)))
+        cluster.heal()
+        cluster.block(writer, leader)
+        for id in others:  # they answer the probe, and still ack nothing
+            cluster.disk(id).stalled_until = max(cluster.disk(id).stalled_until, cluster.now + 0.1)
+        await asyncio.sleep(5 * world.moment())
 
     async def strand_leader(self, _):
         """Its quorum has live links, but a disk in it hangs. The others could commit without it."""

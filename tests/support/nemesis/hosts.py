@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import zabfast
 from zabfast._native.wire.zxid import epoch_of, show
-from zabfast._protocol.history import History
 from zabfast.testing._process import EPOCH_SECONDS, MAX_SKEW_SECONDS
 
 YEAR = 365 * 86_400
@@ -23,12 +22,12 @@ class Hosts:
         }
         self._culprit = self.random.choice(self.cluster.voters)  # the only one with a wrong clock
         self._was_alone = False
-        self._stamped, self._latest = set(), {}
+        self._latest = {}
         self.cluster.on(
             "established", lambda host, _: self._note(self.cluster.store(host).tail.membership)
         )
         self.cluster.on("membership change", lambda _, new: self._note(new))
-        self.cluster.before(History, "append", self._check_time)
+        self.cluster.on("proposal", self._check_time)
 
     def check_statuses(self):
         """Whatever keeps a node from being ready must be put into words."""
@@ -55,15 +54,11 @@ class Hosts:
     def _note(self, membership):
         self._was_alone |= membership.voters.keys() == {self._culprit}
 
-    def _check_time(self, history, frame):
-        """A frame is first seen as its leader stamps it."""
+    def _check_time(self, host, frame):
         cluster, time = self.cluster, frame.time / 1e6
-        if (frame.first, frame.time) in self._stamped:
-            return
-        self._stamped.add((frame.first, frame.time))
         is_early = time > EPOCH_SECONDS + 1.001 * cluster.now + MAX_SKEW_SECONDS
         cluster.require(self._was_alone or not is_early, f"one clock moved {show(frame.first)}")
-        reign = history, epoch_of(frame.first)
+        reign = cluster.process(host), epoch_of(frame.first)
         then, before = self._latest.get(reign, (cluster.now, time))
         cluster.require(time - before > 0.999 * (cluster.now - then) - 1e-5, "time stands still")
         self._latest[reign] = cluster.now, time

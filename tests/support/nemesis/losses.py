@@ -8,6 +8,14 @@ from zabfast._admin import seed
 from zabfast._native.disk.record import FIRST_RECORD
 
 
+def changed_by(offset, before, data):
+    """The bytes of a write, without the earlier records that it merely repeats."""
+    same = next((i for i, byte in enumerate(before) if byte != data[i]), len(before))
+    # A new record may begin with the same word as the leftover under it, but not with two.
+    start = offset if same < 16 else offset + same - same % 8 - 8
+    return range(start, offset + len(data)) if same < len(data) else range(0)
+
+
 class Losses:
     """With `reckless`, disks are lost even past what the cluster can survive."""
 
@@ -73,7 +81,8 @@ class Losses:
         name, inode = random.choice(files)
         used = len(inode.durable.rstrip(b"\0"))
         offset = random.randrange(random.choice((used, min(used, 1000))) or 1)
-        in_last_write = any(offset in each for each in inode.last_synced) and offset >= FIRST_RECORD
+        changed = [changed_by(*write) for write in inode.last_synced]
+        in_last_write = any(offset in each for each in changed) and offset >= FIRST_RECORD
         if used and not (name.startswith("log-") and in_last_write):
             cluster.rot(id, inode, offset, random.randrange(8))
             cluster.reached[f"rot on {id}"] += 1

@@ -20,6 +20,7 @@ from zabfast._driver import snapshotter
 from zabfast._native.wire.zxid import counter_of, next_zxid
 from zabfast._protocol import broadcast, learner_handler
 from zabfast._storage.segment import Segment
+from zabfast.testing._uring import SimulatedUring
 
 STEPS = 16
 CLIENT_SEEDS = 1_000_000  # from here on, histories have clients outside the cluster too
@@ -38,6 +39,7 @@ RARE_PATHS = (
     ),
     *("crash inside sync", "crash inside membership change", "halt on disk error", "damage"),
     *("recycled segment", "read from disk", "full window", "long snapshot"),
+    *("direct write", "applied ahead of the disk", "early commit"),
     *("result lost", "not committed", "trim", "subscription", "progress during faults"),
     *("wipe", "old copy", "renewal", "twin", "twin takes the seat", "clone", "foreigner"),
     *("wrong dial", "outdated config", "growth by config", "id returns", "init"),
@@ -234,13 +236,14 @@ class History:
         for owner, name, value, share in (
             (broadcast, "next_zxid", next_within_limit, 0.25),
             (learner_handler, "WINDOW_BYTES", 2000, 0.3),
+            (broadcast, "UNWRITTEN_BYTES", 1000, 0.3),
             (snapshotter, "_SLICE_BYTES", 64, self.kind is machines.LongDigest),
         ):
             if random.random() < share:
                 self.cluster.patches.enter_context(patch.object(owner, name, value))
 
     def count_paths(self):
-        cluster, handler = self.cluster, learner_handler.LearnerHandler
+        cluster = self.cluster
 
         def count(path, taken=lambda *args: True):
             return lambda *args: cluster.reached.update([path] * bool(taken(*args)))
@@ -255,5 +258,16 @@ class History:
         cluster.on("membership change", count("activation", activates))
         cluster.before(Segment, "read", count("read from disk"))
         cluster.before(Segment, "create", count("recycled segment", lambda *args: args[2]))
-        held_back = lambda me, frame: me.synced and me.sent < frame.previous  # noqa: E731
-        cluster.before(handler, "offer", count("full window", held_back))
+        cluster.before(SimulatedUring, "_perform", count("direct write"))
+        ahead = lambda host, frame: frame.last > cluster.store(host).durable  # noqa: E731
+        cluster.on("apply", count("applied ahead of the disk", self.if_running(ahead)))
+        cluster.on("apply", count("early commit", self.if_running(self.is_ahead_of_leader)))
+
+    def if_running(self, check):
+        return lambda host, frame: host in self.cluster.running and check(host, frame)
+
+    def is_ahead_of_leader(self, host, frame):
+        cluster, leader = self.cluster, self.cluster.role(host).leader
+        if leader not in cluster.running or not cluster.role(leader).serving:
+            return False
+        return frame.last > cluster.context(leader).history.committed

@@ -1,11 +1,6 @@
 """Quorum counting. Acks are cumulative, so one watermark a voter is all the state there is."""
 
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
-
-
-cdef enum:
-    CAPACITY = 31
 
 MAX_VOTERS = CAPACITY
 
@@ -16,11 +11,6 @@ cpdef size_t majority(size_t voters) noexcept:
 
 @cython.final
 cdef class Quorum:
-    cdef uint32_t[CAPACITY] voters
-    cdef uint64_t[CAPACITY] marks
-    cdef size_t size
-    cdef readonly uint64_t reached  # the highest mark that a majority has reached; never falls
-
     def __cinit__(self, voters):
         if not 1 <= len(voters) <= CAPACITY:
             raise ValueError(f"a quorum needs 1 to {CAPACITY} voters")
@@ -28,7 +18,7 @@ cdef class Quorum:
             self.voters[self.size] = voter
             self.size += 1
 
-    def mark(self, uint32_t voter, uint64_t mark):
+    cpdef uint64_t mark(self, uint32_t voter, uint64_t mark) noexcept:
         """Set a voter's watermark, and return `reached`. Anyone else's counts for nothing."""
         cdef size_t i, j, holders
         for i in range(self.size):

@@ -2,8 +2,7 @@
 
 cimport cython
 
-from zabfast._native.wire.frame cimport Frame, last_of
-from zabfast._native.wire.zxid cimport zxid_t
+from zabfast._native.wire.frame cimport last_of
 
 
 cdef enum:
@@ -14,11 +13,6 @@ cdef enum:
 cdef class Ring:
     """Holds the frames in (base, last]. Position p, which only grows, lives in slot p & mask."""
 
-    cdef list slots
-    cdef size_t head, tail
-    cdef size_t held
-    cdef readonly zxid_t base, last
-
     def __cinit__(self, zxid_t base):
         self.slots = [None] * 64
         self.base = self.last = base
@@ -26,12 +20,12 @@ cdef class Ring:
     def __len__(self):
         return self.tail - self.head
 
-    def push(self, Frame frame not None):
+    cpdef push(self, Frame frame):
         cdef size_t position
         cdef Py_ssize_t capacity = len(self.slots)
-        if frame.header.previous != self.last:
+        if frame is None or frame.previous != self.last:
             raise ValueError("the frame does not continue the ring")
-        if len(self) == capacity:
+        if self.tail - self.head == <size_t>capacity:
             self.slots = [self.at(position) for position in range(self.head, self.tail)]
             self.slots += [None] * capacity
             self.head, self.tail = 0, capacity
@@ -40,7 +34,7 @@ cdef class Ring:
         self.held += frame.header.envelope.size + FRAME_OVERHEAD
         self.last = last_of(frame.header)
 
-    def read(self, zxid_t after, zxid_t through, size_t budget):
+    cpdef list read(self, zxid_t after, zxid_t through, size_t budget):
         """The frames that end in (after, through], until they pass `budget` bytes."""
         cdef list frames = []
         cdef size_t size = 0, position = self.find(after)
@@ -54,7 +48,7 @@ cdef class Ring:
             position += 1
         return frames
 
-    def release(self, zxid_t through, size_t budget):
+    cpdef release(self, zxid_t through, size_t budget):
         """Forget the oldest frames, none beyond `through`, until the rest fit in `budget` bytes."""
         cdef Frame frame
         while self.held > budget:

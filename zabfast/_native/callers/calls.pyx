@@ -19,13 +19,15 @@ cdef enum:
 
 @cython.final
 cdef class Calls:
-    def __cinit__(self, loop):
-        self.loop, self.waiting = loop, []
+    """`on_answers(calls)` must see to it that `notify` soon runs."""
+
+    def __cinit__(self, loop, on_answers):
+        self.loop, self.on_answers, self.waiting = loop, on_answers, []
 
     def __len__(self):
         return len(self.waiting)
 
-    def start_clocks(self, double now):
+    cpdef double start_clocks(self, double now) noexcept:
         """Start the timeouts of the calls added since last time. Returns their first deadline."""
         cdef double soonest = INFINITY
         cdef Py_ssize_t index
@@ -100,16 +102,11 @@ cdef class Calls:
             zxid += 1 if call.count == SINGLE else call.count
         self.notify_soon()
 
-    def _notify(self):
-        success = self.loop.create_future()
-        success.set_result(None)
-        try:
-            for call in self.waiting:
-                if (<Pending>call).finished:
-                    (<Pending>call).notify(success)
-        except BaseException:  # Ctrl-C in one caller must not strand the rest
-            self.notify_soon()
-            raise
+    cdef int notify(self, success) except -1:
+        for call in self.waiting:
+            if (<Pending>call).finished:
+                (<Pending>call).notify(success)
+        return 0
 
     cdef Pending enrol(self, Py_ssize_t count, double timeout):
         cdef Pending call = FreshPending.__new__(FreshPending)
@@ -120,8 +117,7 @@ cdef class Calls:
         return call
 
     cdef int notify_soon(self) except -1:
-        # Callers are woken by their own loop, not by the node's scheduler: they outlive the node.
-        self.loop.call_soon(self._notify)
+        self.on_answers(self)
         return 0
 
 

@@ -4,12 +4,11 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from zabfast._native.callers.calls cimport Calls
 from zabfast._native.cpython_internals.futures cimport SINGLE
-from zabfast._native.wire.draft cimport Draft
 from zabfast._native.wire.frame cimport MAX_COUNT, MAX_PAYLOAD
 
 import asyncio
+from collections import deque
 
 from zabfast._native.callers.entries import as_bytes, as_entries
 from zabfast.errors import NotCommitted, Stopped
@@ -27,18 +26,12 @@ cdef class Gate:
     Calls add to `held`, and from `limit` on they raise `overflow()`. The owner lowers `held` again.
     """
 
-    cdef readonly Calls calls
-    cdef public size_t held
-    cdef readonly size_t limit
-    cdef readonly bint flush_due
-    cdef object scheduler, flush, overflow, stopped
-    cdef double timeout
-    cdef size_t thread
-
     def __cinit__(self, scheduler, size_t limit, double timeout, flush, overflow):
         self.scheduler, self.limit, self.timeout = scheduler, limit, timeout
         self.flush, self.overflow = flush, overflow
-        self.calls = Calls(asyncio.get_running_loop())
+        loop, self.answered = asyncio.get_running_loop(), deque()
+        self.calls, self.success = Calls(loop, self._on_answers), loop.create_future()
+        self.success.set_result(None)
         self.thread = <size_t>PyThread_get_thread_ident()
 
     def has_room(self):
@@ -59,8 +52,31 @@ cdef class Gate:
         self.flush_due = False
         self.flush()
 
+    def _on_answers(self, calls):
+        # Callers are woken by their own loop, not by the node's scheduler: they outlive the node.
+        self.answered.append(calls)
+        if not self.wake_due:
+            self.wake_due = True
+            self.calls.loop.call_soon(self._wake)
+
+    def _wake(self):
+        """Callers mostly call again at once, and those calls need not wait for another turn."""
+        self.wake_due, self.is_waking = False, True
+        try:
+            for _ in range(len(self.answered)):
+                (<Calls>self.answered[0]).notify(self.success)
+                self.answered.popleft()
+        except BaseException:  # Ctrl-C in one caller must not strand the rest
+            self.calls.loop.call_soon(self._wake)
+            self.scheduler.call_soon(self._flush)
+            raise
+        finally:
+            self.is_waking = False
+        if self.flush_due:
+            self.scheduler.run(self._flush)
+
     cpdef Calls take_calls(self):
-        taken, self.calls = self.calls, Calls(self.calls.loop)
+        taken, self.calls = self.calls, Calls(self.calls.loop, self.calls.on_answers)
         return taken
 
     cdef double admit(self, timeout) except -1:
@@ -79,19 +95,14 @@ cdef class Gate:
     cdef int flush_soon(self) except -1:
         if not self.flush_due:
             self.flush_due = True
-            self.scheduler.call_soon(self._flush)
+            if not self.is_waking:
+                self.scheduler.call_soon(self._flush)
         return 0
 
 
 @cython.final
 cdef class Intake:
     """Writes hold bytes of the gate. When a draft is full, `end_draft()` must `take` it."""
-
-    cdef public Py_ssize_t calls_per_frame  # a draft with this many calls is full
-    cdef Gate gate
-    cdef Draft draft
-    cdef object end_draft
-    cdef size_t cost  # what the draft's calls have added to `gate.held`
 
     def __cinit__(self, Gate gate not None, end_draft):
         self.gate, self.draft, self.end_draft = gate, Draft(), end_draft
@@ -116,7 +127,7 @@ cdef class Intake:
             self.draft.add(entry, len(entry), 1)
         return self.enrol(size + 4 * len(items), len(items), seconds)
 
-    def take(self):
+    cpdef tuple take(self):
         """The draft, its calls and what they hold of the gate. Later calls start a new draft."""
         taken = self.draft, self.gate.take_calls(), self.cost
         self.draft, self.cost = Draft(), 0

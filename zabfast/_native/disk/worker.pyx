@@ -2,22 +2,19 @@
 
 The loop queues frames and jobs, and later reaps them. In between, a thread in `serve` (or the
 simulator, through `step`) does the work. Frames that wait side by side share one fdatasync, and
-the thread takes the GIL only for jobs. After a failure, nothing more is done.
+the thread takes the GIL only for jobs. With a `uring`, a few frames that have the disk to
+themselves go straight to the kernel instead. After a failure, nothing more is done.
 
 A job that raises `OutOfDescriptors` is run again, and all behind it wait. So a job must open its
 files before it changes anything that it cannot change twice.
 """
 
 cimport cython
-from cpython.ref cimport PyObject
-from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, realloc
 from posix.unistd cimport usleep
 
-from zabfast._native.disk.appender cimport Appender
-from zabfast._native.platform cimport Doorbell
-from zabfast._native.wire.frame cimport Envelope, Frame, last_of
-from zabfast._native.wire.zxid cimport zxid_t
+from zabfast._native.disk.appender cimport DIRECT_BYTES
+from zabfast._native.disk.record cimport Prefix
 
 from collections import deque
 
@@ -26,25 +23,6 @@ from zabfast.errors import OutOfDescriptors
 
 cdef enum:
     RETRY_MICROSECONDS = 10_000
-
-
-cdef extern from "<pthread.h>" nogil:
-    ctypedef struct pthread_mutex_t:
-        pass
-    ctypedef struct pthread_cond_t:
-        pass
-    int pthread_mutex_init(pthread_mutex_t*, void*)
-    int pthread_mutex_lock(pthread_mutex_t*)
-    int pthread_mutex_unlock(pthread_mutex_t*)
-    int pthread_cond_init(pthread_cond_t*, void*)
-    int pthread_cond_signal(pthread_cond_t*)
-    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
-
-
-cdef struct Tray:  # items of work, as borrowed pointers: a frame or a job, and NULL for the other
-    Envelope** frames
-    PyObject** jobs
-    size_t done, count, capacity
 
 
 cdef int grow(void** array, size_t capacity) except -1:
@@ -57,22 +35,8 @@ cdef int grow(void** array, size_t capacity) except -1:
 
 @cython.final
 cdef class Worker:
-    cdef readonly Appender appender
-    cdef public object on_submit  # lets the simulator schedule a `step`
-    cdef public zxid_t durable  # the end of the last frame reaped
-    cdef readonly uint64_t reaped
-    cdef readonly bint starved  # the job in hand waits for a descriptor
-    cdef object pending  # owns whatever the trays point to
-    cdef object failure
-    cdef Tray taken  # the thread's alone
-    cdef pthread_mutex_t mutex  # guards the four fields below
-    cdef pthread_cond_t submitted
-    cdef Tray waiting
-    cdef uint64_t finished
-    cdef bint stopping
-
-    def __cinit__(self):
-        self.appender, self.pending = Appender(), deque()
+    def __cinit__(self, uring=None):
+        self.appender, self.uring, self.queued, self.started = Appender(), uring, [], deque()
         pthread_mutex_init(&self.mutex, NULL)
         pthread_cond_init(&self.submitted, NULL)
 
@@ -84,29 +48,57 @@ cdef class Worker:
 
     @property
     def idle(self):
-        return not self.pending
+        return not (self.queued or self.writing or self.started)
 
-    def append(self, Frame frame not None):
-        self.submit(frame, &frame.header.envelope, NULL)
+    cpdef void append(self, Frame frame):
+        """It waits for `flush`, so that the frames of one event share a write."""
+        cdef size_t size = sizeof(Prefix) + (<Frame?>frame).size
+        self.queued.append(frame)
+        self.queued_bytes += size
+        self.unwritten_bytes += size
 
     def run(self, job, then=None):
         """Call `job` off the loop after all that is queued, and `then` on the loop afterwards."""
-        self.submit((job, then), NULL, <PyObject*>job)
+        self.queued.append((job, then))
+        self.needs_thread = True
+        self.flush()
+
+    cpdef void flush(self):
+        """Start on what is queued, or leave that to the `flush` after the next `reap`."""
+        if not self.queued or self.writing is not None or self.stopping or self.failure is not None:
+            return
+        if self.appender.direct is not None and self.uring is not None:
+            if not self.needs_thread and self.queued_bytes <= DIRECT_BYTES:
+                if self.started:  # if it got these too, a busy thread would keep the work for ever
+                    return
+                if self.appender.submit(self.uring, self.queued, self.queued_bytes):
+                    self.writing, self.queued, self.queued_bytes = self.queued, [], 0
+                    return
+        for item in self.queued:
+            self.hand_over(item)
+        self.queued, self.queued_bytes, self.needs_thread = [], 0, False
+        pthread_cond_signal(&self.submitted)
+        if self.on_submit is not None:
+            self.on_submit()
 
     def reap(self):
         """Take note of finished work, in order. Raises what made the work fail, if anything did."""
+        if self.writing is not None:
+            self.reap_write()
         pthread_mutex_lock(&self.mutex)
         cdef uint64_t finished = self.finished
         pthread_mutex_unlock(&self.mutex)
-        while self.reaped < finished and not self.stopping:
-            item = self.pending.popleft()
-            self.reaped += 1
-            if type(item) is Frame:
-                self.durable = last_of((<Frame>item).header)
-            elif item[1] is not None:
-                item[1]()
+        while self.collected < finished and not self.stopping:
+            self.collected += 1
+            self.note(self.started.popleft())
         if self.failure is not None:
             raise self.failure
+
+    def is_writing(self):
+        """After `stop`: whether the kernel still has a write."""
+        if self.writing is not None and self.uring.outcome() is not None:
+            self.writing, self.appender.staged = None, 0
+        return self.writing is not None
 
     def stop(self):
         """Make `serve` return after the item in hand."""
@@ -128,7 +120,7 @@ cdef class Worker:
             doorbell.ring()
 
     def step(self):
-        """Do what is queued now, on the caller's thread."""
+        """Do what has been flushed, on the caller's thread."""
         try:
             if self.failure is None and self.take(False):
                 self.work(None)
@@ -137,23 +129,44 @@ cdef class Worker:
         except Exception as error:
             self.failure = error
 
-    cdef int submit(self, item, Envelope* frame, PyObject* job) except -1:
+    cdef void reap_write(self):
+        if (outcome := self.uring.outcome()) is None:
+            return
+        frames, self.writing = self.writing, None
+        try:
+            is_durable = self.appender.complete(outcome)
+        except OSError as error:
+            self.failure = error
+            return
+        if is_durable:
+            for frame in frames:
+                self.note(frame)
+        else:
+            self.queued[:0], self.needs_thread = frames, True
+
+    cdef void note(self, item):
+        self.reaped += 1
+        if type(item) is Frame:
+            self.durable = (<Frame>item).last
+            self.unwritten_bytes -= sizeof(Prefix) + (<Frame>item).size
+        elif item[1] is not None:
+            item[1]()
+
+    cdef void hand_over(self, item):
         cdef Tray* tray = &self.waiting
-        self.pending.append(item)
+        cdef Envelope* frame = &(<Frame>item).header.envelope if type(item) is Frame else NULL
+        job = item[0] if frame == NULL else None
+        self.started.append(item)
         pthread_mutex_lock(&self.mutex)
         try:
             if tray.count == tray.capacity:
                 grow(<void**>&tray.frames, 2 * tray.capacity + 16)
                 grow(<void**>&tray.jobs, 2 * tray.capacity + 16)
                 tray.capacity = 2 * tray.capacity + 16
-            tray.frames[tray.count], tray.jobs[tray.count] = frame, job
+            tray.frames[tray.count], tray.jobs[tray.count] = frame, <PyObject*>job
             tray.count += 1
         finally:
             pthread_mutex_unlock(&self.mutex)
-        pthread_cond_signal(&self.submitted)
-        if self.on_submit is not None:
-            self.on_submit()
-        return 0
 
     cdef bint take(self, bint wait) noexcept nogil:
         pthread_mutex_lock(&self.mutex)

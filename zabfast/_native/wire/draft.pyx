@@ -2,11 +2,10 @@
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
-from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from zabfast._native.wire.frame cimport (
-    MAX_COUNT, MAX_PAYLOAD, RAGGED, Frame, Header, adopt, allocate, frame_size, padded,
+    MAX_COUNT, MAX_PAYLOAD, RAGGED, Header, adopt, allocate, frame_size, padded,
 )
 
 
@@ -27,7 +26,7 @@ cdef class Draft:
             self.add(entry, len(entry), 1)
         return self
 
-    def seal(self, uint32_t kind, uint32_t origin, uint64_t session, uint64_t sequence):
+    cpdef Frame seal(self, uint32_t kind, uint32_t origin, uint64_t session, uint64_t sequence):
         """Turn the entries into a frame with its checksums, and start afresh."""
         if self.count == 0:
             raise ValueError("a frame needs an entry")

@@ -5,7 +5,7 @@ from zabfast._native.wire.zxid cimport zxid_t
 
 
 cdef enum:
-    MESSAGE = 0  # the one kind of packet that is not a frame
+    MESSAGE = 0  # a kind of packet that is not a frame
     MAX_PAYLOAD = 1 << 24
     MAX_COUNT = 1 << 24
     MAX_SHARES = 1 << 12
@@ -75,10 +75,21 @@ cdef class Frame:
     cdef Header* header
     cdef bint shared
 
+    # The header again, as fields that compiled Python reads at no cost.
+    cdef readonly uint32_t size, kind, count, origin
+    cdef readonly zxid_t first, last, previous
+    cdef readonly zxid_t leader_commit  # the leader's commit point when it proposed this frame
+    cdef readonly int64_t time  # replicated, in microseconds since 1970
+    cdef readonly uint64_t session, sequence
+
+    cpdef Frame stamp(self, zxid_t first, zxid_t previous, zxid_t leader_commit, int64_t time)
+    cpdef bint continues(self, zxid_t last) except -1
     cdef char* payload(self) noexcept
     cdef uint32_t* ends(self) noexcept
     cdef bytes entry(self, uint32_t index)
     cdef int seal(self) except -1
+    cdef int seal_header(self) except -1
+    cdef void show_header(self) noexcept
 
 
 cdef bytearray allocate(size_t size)

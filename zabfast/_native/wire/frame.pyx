@@ -40,64 +40,18 @@ cdef class Frame:
         return self.buffer
 
     @property
-    def size(self):
-        return self.header.envelope.size
-
-    @property
-    def kind(self):
-        return self.header.envelope.kind
-
-    @property
-    def first(self):
-        return self.header.first
-
-    @property
-    def last(self):
-        return last_of(self.header)
-
-    @property
-    def previous(self):
-        return self.header.previous
-
-    @property
-    def leader_commit(self):
-        """The leader's commit point when it proposed this frame."""
-        return self.header.leader_commit
-
-    @property
-    def time(self):
-        """The leader's wall clock, in microseconds since 1970."""
-        return self.header.time
-
-    @property
-    def origin(self):
-        return self.header.origin
-
-    @property
-    def session(self):
-        return self.header.session
-
-    @property
-    def sequence(self):
-        return self.header.sequence
-
-    @property
-    def count(self):
-        return self.header.count
-
-    @property
     def data(self):
         """The entries, back to back."""
         return memoryview(self.wire).toreadonly()[sizeof(Header):][:self.header.payload]
 
-    def stamp(self, zxid_t first, zxid_t previous, zxid_t leader_commit, int64_t time):
+    cpdef Frame stamp(self, zxid_t first, zxid_t previous, zxid_t leader_commit, int64_t time):
         """Give the frame its place in the order. Copies it only if its bytes are in use."""
         cdef Frame frame = adopt(bytearray(self.buffer)) if self.shared else self
         frame.header.first = first
         frame.header.previous = previous
         frame.header.leader_commit = leader_commit
         frame.header.time = time
-        frame.header.envelope.checksum = checksum_envelope(<char*>frame.header, sizeof(Header))
+        frame.seal_header()
         frame.shared = True
         return frame
 
@@ -105,10 +59,10 @@ cdef class Frame:
         """A copy for another session."""
         cdef Frame frame = adopt(bytearray(self.buffer))
         frame.header.session, frame.header.sequence = session, sequence
-        frame.header.envelope.checksum = checksum_envelope(<char*>frame.header, sizeof(Header))
+        frame.seal_header()
         return frame
 
-    def continues(self, zxid_t last):
+    cpdef bint continues(self, zxid_t last) except -1:
         """Whether the frame may come next in a log that ends at `last`."""
         return (
             self.header.previous == last
@@ -133,8 +87,19 @@ cdef class Frame:
 
     cdef int seal(self) except -1:
         self.header.body_checksum = checksum_body(self)
+        return self.seal_header()
+
+    cdef int seal_header(self) except -1:
         self.header.envelope.checksum = checksum_envelope(<char*>self.header, sizeof(Header))
+        self.show_header()
         return 0
+
+    cdef void show_header(self) noexcept:
+        cdef Header* it = self.header
+        self.size, self.kind, self.count = it.envelope.size, it.envelope.kind, it.count
+        self.first, self.last, self.previous = it.first, last_of(it), it.previous
+        self.leader_commit, self.time = it.leader_commit, it.time
+        self.origin, self.session, self.sequence = it.origin, it.session, it.sequence
 
 
 cdef bytearray allocate(size_t size):
@@ -228,4 +193,5 @@ cdef Frame check_body(bytearray buffer):
     if frame.header.envelope.kind == TRIM:
         if frame.header.payload != 8 or (<uint64_t*>frame.payload())[0] >> 63:
             raise ProtocolError("a trim does not hold a zxid")
+    frame.show_header()
     return frame

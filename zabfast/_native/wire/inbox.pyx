@@ -1,4 +1,4 @@
-"""Packets on a connection: frames as they are, and messages behind a bare `Envelope`."""
+"""Packets on a connection: frames and marks as they are, and messages behind a bare `Envelope`."""
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING
@@ -8,6 +8,7 @@ from libc.string cimport memcpy, memmove
 from zabfast._native.wire.frame cimport (
     MESSAGE, Envelope, Header, allocate, check_body, check_header, checksum_envelope,
 )
+from zabfast._native.wire.mark cimport ACK, DURABLE, Layout, unpack_mark
 
 from zabfast.errors import ProtocolError
 
@@ -46,10 +47,11 @@ cdef class Inbox:
     """
 
     cdef bytearray scratch
+    cdef object view  # of the scratch
     cdef size_t start, end
     cdef bytearray packet  # the one that is partly here, if any
     cdef size_t received
-    cdef bint trusted
+    cdef bint trusted, takes_marks
 
     def __cinit__(self):
         self.scratch = allocate(GREETING_BYTES)
@@ -57,6 +59,10 @@ cdef class Inbox:
     def trust(self):
         """Take frames and large messages from now on."""
         self.trusted = True
+
+    def admit_marks(self):
+        """Only a peer sends them. From anyone else, one is a malformed frame."""
+        self.takes_marks = True
 
     def space(self):
         """Always a view: asyncio's TLS reads into slices of it, and a bytearray's are copies."""
@@ -68,7 +74,9 @@ cdef class Inbox:
         cdef char* scratch = PyByteArray_AS_STRING(self.scratch)
         memmove(scratch, scratch + self.start, self.end - self.start)
         self.start, self.end = 0, self.end - self.start
-        return memoryview(self.scratch)[self.end:]
+        if self.view is None or len(self.view) != len(self.scratch):
+            self.view = memoryview(self.scratch)
+        return self.view[self.end:]
 
     def filled(self, size_t count):
         if self.packet is not None and count <= len(self.packet) - self.received:
@@ -79,8 +87,14 @@ cdef class Inbox:
             raise ValueError("more bytes than there was space")
 
     def take(self):
-        """The next whole `Frame` or message (bytes), or None."""
+        """The next whole `Frame`, `Mark` or message (bytes), or None."""
+        cdef Layout head
         if self.packet is None:
+            if self.takes_marks and self.end - self.start >= sizeof(Layout):
+                memcpy(&head, PyByteArray_AS_STRING(self.scratch) + self.start, sizeof(Layout))
+                if ACK <= head.envelope.kind <= DURABLE:
+                    self.start += sizeof(Layout)
+                    return unpack_mark(<char*>&head)
             self.begin_packet()
         if self.packet is None or self.received < <size_t>len(self.packet):
             return None

@@ -1,0 +1,115 @@
+"""Both ways of writing the log, on the real kernel."""
+
+import asyncio
+import fcntl
+import os
+import select
+import shutil
+import subprocess
+import threading
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.datadir import History, lone, numbered, segments, served
+from support.direct import needs_uring
+from support.fuzzing import seeded
+
+from zabfast import Node
+from zabfast._driver import host
+from zabfast._native.disk.uring import Uring
+from zabfast._native.disk.worker import Worker
+from zabfast._native.wire.draft import Draft
+from zabfast._native.wire.frame import DATA
+from zabfast._storage.files import DiskDirectory
+
+pytestmark = needs_uring
+
+sizes = st.one_of(st.integers(0, 5000), st.sampled_from([3480, 3992, 70_000, 400_000]))
+
+
+def written(directory, name, groups, uring):
+    """The file's bytes, and how many groups the kernel took."""
+    file, worker, direct = directory.open(name, create=True), Worker(uring), 0
+    file.truncate(0)
+    file.write(0, b"head".ljust(4096, b"\0"))
+    worker.appender.switch(file, 7, b"head", directory.open_direct(name))
+    for group in groups:
+        for size in group:
+            worker.append(Draft().extend([b"x" * size]).seal(DATA, 0, 0, 0))
+        worker.flush()
+        worker.step()
+        worker.reap()
+        while not worker.idle:
+            direct += bool(select.select([uring.fd], [], [], 60)[0])
+            worker.reap()
+    worker.appender.close()
+    return Path(directory.path, name).read_bytes(), direct
+
+
+def test_both_ways_leave_the_same_bytes(tmp_path):
+    taken = []
+
+    @seeded(40)
+    @given(st.lists(st.lists(sizes, min_size=1, max_size=3), min_size=1, max_size=12))
+    def check(groups):
+        by_kernel, count = written(directory, "direct", groups, uring)
+        assert by_kernel == written(directory, "cached", groups, None)[0]
+        taken.append(count)
+
+    with closing(DiskDirectory(tmp_path)) as directory, closing(Uring()) as uring:
+        check()
+    assert sum(taken)
+
+
+@contextmanager
+def mounted(image, path):
+    """Gives the file in which the kernel counts what the device has done."""
+    path.mkdir()
+    if subprocess.run(["mount", "-o", "loop", image, path], capture_output=True).returncode:
+        pytest.skip("cannot mount a loop device")
+    try:
+        device = path.stat().st_dev
+        yield Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+    finally:
+        subprocess.run(["umount", path], check=True)
+
+
+@pytest.mark.skipif(not shutil.which("mkfs.ext4"), reason="mkfs.ext4 is not installed")
+@pytest.mark.parametrize("uring", [Uring, lambda: None], ids=["direct", "thread"])
+async def test_each_write_flushes_the_device_and_survives_a_power_cut(tmp_path, monkeypatch, uring):
+    """A copy of a mounted device lacks whatever is only in the cache."""
+    monkeypatch.setattr(host, "_open_uring", uring)
+    image, cut, entries = tmp_path / "image", tmp_path / "cut", numbered(300, 700)
+    subprocess.run(["mkfs.ext4", "-qF", "-b4096", image, "16M"], check=True, capture_output=True)
+    with mounted(image, tmp_path / "live") as counters:
+        flushes = lambda: int(counters.read_text().split()[15])  # noqa: E731
+        async with Node(lone(tmp_path / "live/data"), History()) as node:
+            for entry in entries:
+                before = flushes()
+                await node.propose(entry)
+                assert flushes() > before
+            shutil.copy(image, cut)
+    with mounted(cut, tmp_path / "after"):
+        assert await served(tmp_path / "after/data") == entries
+
+
+async def test_a_start_waits_for_a_write_that_outlives_its_process(tmp_path):
+    """Such a write holds the lock that its process had on the file."""
+    async with Node(lone(tmp_path), History()) as node:
+        await node.propose(b"entry")
+        with segments(tmp_path)[-1].open() as file, pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    found = []
+    start = threading.Thread(target=lambda: found.extend(asyncio.run(served(tmp_path))))
+    with segments(tmp_path)[-1].open() as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        start.start()
+        waiter = f"-> FLOCK  ADVISORY  WRITE {os.getpid()} "
+        while waiter not in Path("/proc/locks").read_text():
+            assert start.is_alive()
+            await asyncio.sleep(0.01)
+    start.join()
+    assert found == [b"entry"]
