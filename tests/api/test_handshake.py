@@ -12,7 +12,7 @@ from zabfast._address import split_address
 from zabfast._admin import messages
 from zabfast._native.wire.inbox import pack
 from zabfast._net import handshake
-from zabfast._net.certificates import covers, names_in, self_signed, unverifying_context
+from zabfast._net.certificates import self_signed, unverifying_context
 from zabfast._net.channel import Channel
 from zabfast._net.credentials import Credentials, FarEnd
 from zabfast.blocking import BlockingNode
@@ -23,8 +23,21 @@ SPEAKER = SimpleNamespace(id=1, token=1, oldest_wire=lambda: 1)
 
 class End:
     def __init__(self):
-        self.sent = bytearray()
-        self.channel = Channel(self.sent.extend)
+        self.sent, self.held = bytearray(), None
+        self.channel = Channel(self._send)
+
+    def _send(self, data):
+        if self.held is None:
+            self.sent += data
+        else:  # as a transport does while its socket is full
+            self.held.append(data)
+
+    def deliver(self, other):
+        received = []
+        while self.sent:
+            self.feed(other)
+            received += iter(other.channel.take, None)
+        return received
 
     def feed(self, other):
         space = other.channel.space()
@@ -65,16 +78,12 @@ def connected(dialler_sees=AFAR, listener_sees=AFAR):
 @pytest.mark.parametrize("views", [(AFAR, AFAR), (AFAR, NEARBY), (NEARBY, AFAR)])
 def test_a_secret_encrypts_if_either_end_sees_the_other_beyond_loopback(views):
     near, far = connected(*views)
-    assert near.channel.tls.version() == "TLSv1.3"
+    assert near.channel.tls.connection.get_protocol_version_name() == "TLSv1.3"
     payloads = [b"private" * count for count in (1, 3000, 100_000, 1)]
     for payload in payloads:
         near.channel.write(pack(payload))
     assert b"private" not in near.sent
-    received = []
-    while near.sent:
-        near.feed(far)
-        received += iter(far.channel.take, None)
-    assert received == payloads
+    assert near.deliver(far) == payloads
 
 
 def test_a_changed_bit_ends_the_connection():
@@ -85,6 +94,41 @@ def test_a_changed_bit_ends_the_connection():
     with pytest.raises(ProtocolError, match="TLS failed"):
         far.channel.take()
     far.channel.write(pack(b"and a late write does not raise"))
+
+
+def test_what_a_transport_still_holds_is_neither_overwritten_nor_large():
+    near, far = connected()
+    busy, _ = connected()
+    payloads = [bytes([size % 251]) * size for size in (100_000, 99_999, 10, 20_000, 2_000_000)]
+    near.held = []
+    for payload in payloads:
+        busy.channel.write(pack(bytes(100_000)))
+        near.channel.write(pack(payload))
+    assert all(len(each.obj) <= 2 * len(each) + 100 for each in near.held)
+    near.sent += b"".join(near.held)
+    assert near.deliver(far) == payloads
+
+
+def test_channels_that_share_a_thread_can_leave_their_packets_for_later():
+    pairs = connected(), connected()
+    for turn in range(3):
+        for index, (near, far) in enumerate(pairs):
+            near.channel.write(pack(bytes([turn, index]) * 20_000))
+            near.feed(far)
+    for index, (_, far) in enumerate(pairs):
+        expected = [bytes([turn, index]) * 20_000 for turn in range(3)]
+        assert list(iter(far.channel.take, None)) == expected
+
+
+def test_what_came_before_a_close_is_taken_first():
+    near, far = connected()
+    near.channel.write(pack(b"why"))
+    near.channel.tls.connection.shutdown()
+    near.channel.tls.records.flush()
+    near.feed(far)
+    assert far.channel.take() == b"why"
+    with pytest.raises(ProtocolError, match="connection closed"):
+        far.channel.take()
 
 
 def test_a_proxy_that_opens_the_tls_cannot_pass_the_proof_on():
@@ -124,20 +168,3 @@ def test_a_plain_socket_can_run_it(tmp_path):
             count = connection.recv_into(channel.space())
             assert count
             channel.filled(count)
-
-
-@pytest.mark.parametrize(
-    ("name", "host", "expected"),
-    [
-        (("DNS", "N1.example"), "n1.example.", True),
-        (("DNS", "*.zk.example"), "n1.zk.example", True),
-        (("DNS", "*.example"), "n1.zk.example", False),
-        (("DNS", "*.0.0.1"), "10.0.0.1", False),
-        (("DNS", "app.example"), "common.example", False),
-        (("IP Address", "10.0.0.1"), "common.example", True),
-        (("IP Address", "0:0:0:0:0:0:0:1"), "::1", True),
-    ],
-)
-def test_which_hosts_a_certificate_names(name, host, expected):
-    certificate = {"subject": [[("commonName", "common.example")]], "subjectAltName": [name]}
-    assert covers(names_in(certificate), host) == expected

@@ -32,6 +32,8 @@ def test_a_plain_node_imports_no_library_or_part_that_only_others_use():
     program = "import sys; from zabfast import Node; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-Pc", program], text=True).split())
     assert "zabfast.node" in modules
-    libraries = "cryptography difflib fractions numpy pickle rich statistics uvloop zoneinfo"
+    libraries = (
+        "OpenSSL cryptography difflib fractions numpy pickle rich statistics uvloop zoneinfo"
+    )
     parts = "zabfast._threads zabfast._clients.agent zabfast.testing zabfast.zookeeper"
     assert modules & {*libraries.split(), *parts.split()} == set()

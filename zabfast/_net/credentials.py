@@ -1,14 +1,19 @@
-"""Who may do what. A connection has one purpose, which each of its credentials must allow."""
+"""Who may do what. A connection has one purpose, which each of its credentials must allow.
+
+What TLS needs is imported at its first use, so a process that encrypts nothing does not load it.
+"""
 
 import enum
-import ssl
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from zabfast._net.certificates import CertificateFiles, canonical, covers, names_in, self_signed
 from zabfast.config import Config, Tls
 from zabfast.errors import ProtocolError
+
+if TYPE_CHECKING:
+    from zabfast._net.certificates import CertificateFiles
+    from zabfast._net.tls import Context, Session
 
 
 class Purpose(enum.StrEnum):
@@ -43,9 +48,13 @@ class Credentials:
         """The secrets that we prove when we dial."""
         self.accepted = dict.fromkeys(self.shown, MEMBER)
         """The secrets that a dialler may prove, and what each allows."""
-        self.files = CertificateFiles(tls) if tls else None
+        self.files: CertificateFiles | None = None
+        if tls:
+            from zabfast._net import certificates
+
+            self.files = certificates.CertificateFiles(tls)
         self.is_empty = not (secret or tls)
-        self._admins = {canonical(name) for name in tls.admins} if tls else set()
+        self._admins = tuple(tls.admins) if tls else ()
         self._spell = spell
 
     @classmethod
@@ -56,8 +65,16 @@ class Credentials:
         return credentials
 
     @cached_property
-    def self_signed(self) -> tuple[ssl.SSLContext, bytes]:
-        return self_signed()
+    def self_signed(self) -> tuple["Context", bytes]:
+        from zabfast._net import certificates
+
+        return certificates.self_signed()
+
+    @property
+    def unverifying(self) -> "Context":
+        from zabfast._net import certificates
+
+        return certificates.unverifying_context()
 
     def check_user(self, far: FarEnd) -> None:
         """With no credentials, being the node's own user is what makes a member."""
@@ -68,20 +85,22 @@ class Credentials:
             )
 
     def check_certificate(
-        self, tls: ssl.SSLObject, purpose: Purpose, member_hosts: Iterable[str]
+        self, tls: "Session", purpose: Purpose, member_hosts: Iterable[str]
     ) -> None:
         """The CA has signed it, but a CA may sign for a whole company."""
+        from zabfast._net import subject
+
         assert self.files is not None
-        names, (by_ca, by_client_ca) = names_in(tls.getpeercert() or {}), self.files.signers(tls)
+        names, (by_ca, by_client_ca) = subject.names_in(tls.certificate()), self.files.signers(tls)
         rights = CLIENT if by_client_ca else Rights()
         if not by_ca:
             if purpose not in rights:
                 raise ProtocolError(
                     f"a client's certificate does not allow a connection as {purpose}"
                 )
-        elif any(covers(names, host) for host in member_hosts):
+        elif any(subject.covers(names, host) for host in member_hosts):
             rights = MEMBER
-        elif self._admins.intersection(names):
+        elif any(subject.canonical(each) in names for each in self._admins):
             rights = ADMINISTRATOR
         if purpose not in rights:
             other = "" if purpose is Purpose.PEER else f" or one in {self._spell('tls.admins')}"

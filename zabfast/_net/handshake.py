@@ -21,7 +21,6 @@ import msgspec
 from zabfast._identity import Introduction
 from zabfast._membership import FORMAT, Id, Natural
 from zabfast._native.wire.inbox import pack
-from zabfast._net.certificates import unverifying_context
 from zabfast._net.channel import Channel, Steps
 from zabfast._net.credentials import Credentials, FarEnd, Purpose
 from zabfast.errors import ProtocolError
@@ -85,8 +84,8 @@ def dial(
     if mine.purpose is Purpose.PEER:
         credentials.check_user(far)  # anyone may take the port of a peer that is down
     if _turns_to_tls(channel, version, mine, theirs):
-        tls = yield from channel.start_tls(unverifying_context())
-        transcript.append(tls.getpeercert(binary_form=True) or b"")
+        tls = yield from channel.start_tls(credentials.unverifying)
+        transcript.append(tls.certificate())
     mac, *others = (_mac(secret, b"dialler", transcript) for secret in credentials.shown)
     _send(channel, Proof(mac, tuple(others)))
     yield from _proven_secret(channel, credentials.shown, b"listener", transcript)

@@ -124,7 +124,7 @@ def descriptors_of(links: Iterable[Link]) -> list[int]:
     return [each.fileno() for each in sockets if each is not None]
 
 
-def _send(transport: asyncio.Transport, data: bytes | bytearray) -> None:
+def _send(transport: asyncio.Transport, data: bytes | bytearray | memoryview) -> None:
     if not transport.is_closing():  # `connection_lost` comes a turn after a failed write
         transport.write(data)
 
