@@ -25,6 +25,7 @@ from zabfast.errors import (
 from zabfast.machine import DurableMachine, StateMachine
 from zabfast.node import Node
 from zabfast.replicated import Call, Replicated, command, decode_call, migration, query, rebuild
+from zabfast.session import Session
 from zabfast.status import Distribution, PeerStatus, Stats, Status
 
 # A plain `Node` needs no threads, uvloop or client, so these are imported when first asked for.
@@ -32,11 +33,12 @@ _ON_DEMAND = {
     "BlockingCaller": "blocking",
     "BlockingClient": "blocking_client",
     "BlockingNode": "blocking",
+    "BlockingSession": "blocking",
     "Client": "client",
 }
 
 if TYPE_CHECKING:
-    from zabfast.blocking import BlockingCaller, BlockingNode
+    from zabfast.blocking import BlockingCaller, BlockingNode, BlockingSession
     from zabfast.blocking_client import BlockingClient
     from zabfast.client import Client
 else:
@@ -59,6 +61,7 @@ __all__ = [
     "BlockingCaller",
     "BlockingClient",
     "BlockingNode",
+    "BlockingSession",
     "Call",
     "Caller",
     "Client",
@@ -77,6 +80,7 @@ __all__ = [
     "Replicated",
     "ResultLost",
     "Role",
+    "Session",
     "StateMachine",
     "Stats",
     "Status",

@@ -3,7 +3,7 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import count
@@ -18,6 +18,7 @@ from zabfast.caller import Bytes, Caller, M, P, R
 from zabfast.config import Config
 from zabfast.errors import NotCommitted
 from zabfast.node import Node
+from zabfast.session import Session
 from zabfast.status import Stats, Status
 
 if TYPE_CHECKING:
@@ -149,10 +150,91 @@ class BlockingCaller(Generic[M]):
 
         It ends with TimeoutError if nothing comes for `timeout` seconds. The default is no limit.
         """
-        batches = self._on_loop(lambda: self._caller.subscribe(after))
-        return (
-            self._bridge.run(lambda: asyncio.wait_for(anext(batches), timeout)) for _ in count()
+        return self._each_of(self._on_loop(lambda: self._caller.subscribe(after)), timeout)
+
+    def wait_until(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        stale: bool = False,
+        **kwargs: Any,
+    ) -> R:
+        """The first true result of a `@query`. After `timeout`, if one is given, TimeoutError."""
+        return self.run(
+            lambda it: it.wait_until(query, *args, timeout=timeout, stale=stale, **kwargs)
         )
+
+    def watch(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        stale: bool = False,
+        **kwargs: Any,
+    ) -> Iterator[R]:
+        """A `@query`'s result now, and each time it differs. `timeout` is as for `subscribe`."""
+        results = self._on_loop(lambda: self._caller.watch(query, *args, stale=stale, **kwargs))
+        return self._each_of(results, timeout)
+
+    def open_session(self, ttl: float = 10.0, timeout: float | None = None) -> "BlockingSession[M]":
+        """A session that commands can see. It ends once no quorum has heard from here for `ttl`."""
+        return BlockingSession(self, self.run(lambda it: it.open_session(ttl, timeout)))
+
+    def run(self, work: Callable[[Caller[M]], Awaitable[R]]) -> R:
+        """Runs `await work(caller)` on the loop of the `Node` or `Client` that is behind this one.
+
+        So code that is written for asyncio serves threads too. It must not block that loop.
+        """
+        return self._bridge.run(lambda: work(self._caller))
+
+    def _each_of(self, items: AsyncIterator[R], timeout: float | None) -> Iterator[R]:
+        return (self._bridge.run(lambda: asyncio.wait_for(anext(items), timeout)) for _ in count())
+
+
+class BlockingSession(Generic[M]):
+    """`Session`'s calls, blocking and thread-safe. In a forked child it is `lost`."""
+
+    def __init__(self, caller: BlockingCaller[M], session: Session[M]) -> None:
+        self._caller, self._session = caller, session
+        self.id, self.ttl = session.id, session.ttl
+
+    @property
+    def remaining(self) -> float:
+        return self._session.remaining
+
+    @property
+    def lost(self) -> bool:
+        return self._session.lost
+
+    @overload
+    def call(
+        self,
+        command: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None,
+        **kwargs: Any,
+    ) -> R: ...
+    @overload
+    def call(
+        self, command: Callable[Concatenate[M, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    def call(self, command: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        result: R = self._caller.propose(*self._session._encode(command, args, kwargs))
+        return result
+
+    def close(self) -> None:
+        if not self.lost:
+            self._caller.run(lambda _: self._session.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 class BlockingNode(BlockingCaller[M]):

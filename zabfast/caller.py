@@ -1,8 +1,10 @@
 """The calls that a `Node` and a `Client` have in common."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from functools import cached_property
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -16,10 +18,14 @@ from typing import (
     overload,
 )
 
+from zabfast._client_sessions import LEAST_TTL, MOST_TTL
+from zabfast._driver.watchers import FIRST, UNTIL_TRUE
 from zabfast._native.wire.batch import Batch
 from zabfast._replicated.dispatch import caller, encode_call
-from zabfast.errors import Stopped
+from zabfast.errors import NotCommitted, Stopped
 from zabfast.machine import StateMachine
+from zabfast.replicated import Replicated
+from zabfast.session import Lessor, Session
 from zabfast.status import Status
 
 if TYPE_CHECKING:
@@ -29,6 +35,10 @@ M = TypeVar("M", bound=StateMachine | None)
 P = ParamSpec("P")
 R = TypeVar("R")
 Bytes = bytes | bytearray | memoryview
+Wait = Callable[[bool, Any], Awaitable[tuple[Any, object]]]
+"""Takes `stale` and the mark of the last result. Gives the next result, and its mark."""
+
+_CLOSING_SECONDS = 1.0  # for the cluster to hear that sessions have ended
 
 if TYPE_CHECKING:
 
@@ -36,11 +46,9 @@ if TYPE_CHECKING:
         """A call's future, which `create_task` takes too."""
 
 
-class Engine(Protocol):
+class Engine(Lessor, Protocol):
     """A running node or client."""
 
-    @property
-    def propose(self) -> Callable[..., asyncio.Future[Any]]: ...
     @property
     def propose_many(self) -> Callable[..., asyncio.Future[range]]: ...
     @property
@@ -49,6 +57,7 @@ class Engine(Protocol):
     def has_room(self) -> Callable[[], bool]: ...
     def next_progress(self) -> Awaitable[None]: ...
     def status(self) -> Status: ...
+    def diagnose(self) -> str: ...
 
 
 class _NotStarted:
@@ -71,6 +80,7 @@ class Caller(ABC, Generic[M]):
 
     _engine: Engine = NOT_STARTED
     _encoder: object  # a machine, by whose class calls are encoded
+    _call_timeout: float
 
     @abstractmethod
     async def start(self) -> None: ...
@@ -173,6 +183,74 @@ class Caller(ABC, Generic[M]):
         """
         return self._subscribe(check_zxid(after))
 
+    # Waiting. These write nothing, and go on through any change of leader.
+
+    async def wait_until(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        stale: bool = False,
+        **kwargs: Any,
+    ) -> R:
+        """The first true result of a `@query`. After `timeout`, if one is given, TimeoutError.
+
+        The query runs as `read` does, and then after changes. It may miss a state that is brief.
+        """
+        waiting = self._waiter(query, args, kwargs)
+        result: R
+        if timeout is None:
+            result, _ = await waiting(stale, UNTIL_TRUE)
+        else:
+            async with time_limit(timeout):
+                result, _ = await waiting(stale, UNTIL_TRUE)
+        return result
+
+    def watch(
+        self,
+        query: Callable[Concatenate[M, ...], R],
+        /,
+        *args: Any,
+        stale: bool = False,
+        **kwargs: Any,
+    ) -> AsyncIterator[R]:
+        """A `@query`'s result now, and each time it differs. A slow reader gets only the latest."""
+        return _Watch(self._waiter(query, args, kwargs), stale)
+
+    async def open_session(self, ttl: float = 10.0, timeout: float | None = None) -> Session[M]:
+        """A session that commands can see. It ends once no quorum has heard from here for `ttl`."""
+        if not isinstance(self._encoder, Replicated):
+            raise TypeError("a session needs a machine that is a Replicated")
+        if not isinstance(ttl, int | float) or not LEAST_TTL <= ttl <= MOST_TTL:
+            raise ValueError(f"ttl must be from {LEAST_TTL} to {MOST_TTL} seconds, not {ttl!r}")
+        if self._engine.stopped:
+            raise Stopped(*self._engine.stopped.args)
+        session: Session[M] = Session(self._engine, self._encoder, ttl)
+        try:
+            async with time_limit(self._call_timeout if timeout is None else timeout):
+                await session._open()
+        except TimeoutError:
+            raise NotCommitted(f"no session was opened; {self._engine.diagnose()}") from None
+        self._sessions[session._keeper] = session
+        session._keeper.add_done_callback(self._sessions.pop)
+        return session
+
+    @cached_property
+    def _sessions(self) -> dict[asyncio.Task[None], Session[M]]:
+        return {}
+
+    async def _close_sessions(self) -> None:
+        if self._sessions and not self._engine.stopped:
+            for session in self._sessions.values():
+                session._lose()
+            await asyncio.wait(self._sessions, timeout=_CLOSING_SECONDS)
+
+    @abstractmethod
+    def _waiter(
+        self, query: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Wait: ...
+
     @abstractmethod
     async def _read(
         self, query: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any], stale: bool
@@ -180,6 +258,27 @@ class Caller(ABC, Generic[M]):
 
     @abstractmethod
     def _subscribe(self, after: int) -> AsyncIterator[Batch]: ...
+
+
+class _Watch(AsyncIterator[Any]):
+    """Not a generator, which would end for good once a wait for it had timed out."""
+
+    def __init__(self, wait: Wait, stale: bool) -> None:
+        self._wait, self._stale, self._last = wait, stale, FIRST
+
+    async def __anext__(self) -> Any:
+        while True:
+            last = self._last
+            result, mark = await self._wait(self._stale, last)
+            if last is self._last:  # or another task has got this one already
+                self._stale, self._last = True, mark
+                return result
+
+
+def time_limit(seconds: float) -> asyncio.Timeout:
+    if not seconds >= 0:
+        raise ValueError(f"timeout must be a number of seconds, not {seconds}")
+    return asyncio.timeout(None if seconds == math.inf else seconds)
 
 
 def check_zxid(zxid: int) -> int:

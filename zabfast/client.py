@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
 from random import Random, SystemRandom
 from typing import Any, overload
 
@@ -17,7 +18,7 @@ from zabfast._replicated.keeper import object_of
 from zabfast._replicated.remote import queries_of
 from zabfast._replicated.schema import schema_of
 from zabfast._tcp.sockets import RealSockets, Sockets
-from zabfast.caller import NOT_STARTED, Caller, M, R
+from zabfast.caller import NOT_STARTED, Caller, M, R, Wait
 from zabfast.config import Tls
 from zabfast.errors import ConfigError, Stopped
 from zabfast.machine import StateMachine
@@ -70,7 +71,7 @@ class Client(Caller[M]):
         self._settings = Settings(
             _listed(addresses), schema, Credentials(secret, tls), call_timeout, session_ttl
         )
-        self._encoder = schema and object_of(schema)
+        self._encoder, self._call_timeout = schema and object_of(schema), call_timeout
         self._agent: Agent = NOT_STARTED
         self._has_started = False
 
@@ -92,9 +93,12 @@ class Client(Caller[M]):
         self._begin(self._agent)
 
     async def close(self) -> None:
-        """End the session. Calls in flight get `OutcomeUnknown`."""
+        """End its sessions. Calls in flight get `OutcomeUnknown`."""
         if self._has_started:
-            self._agent.stop("the client is closed")
+            try:
+                await self._close_sessions()
+            finally:
+                self._agent.stop("the client is closed")
             await self._agent.route.wait_closed()
 
     async def _read(
@@ -103,6 +107,11 @@ class Client(Caller[M]):
         call, timeout = self._encode_query(query, args, kwargs)
         result: R = await self._agent.read(call, stale, timeout)
         return result
+
+    def _waiter(
+        self, query: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Wait:
+        return partial(self._agent.wait, self._encode_query(query, args, kwargs)[0])
 
     def _encode_query(
         self, query: object, args: tuple[Any, ...], kwargs: dict[str, Any]

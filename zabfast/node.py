@@ -1,7 +1,9 @@
 """One replica of a cluster, on the caller's event loop."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import (
     Any,
     overload,
@@ -19,9 +21,9 @@ from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._protocol.messages import Action
 from zabfast._replicated.dispatch import bind_query
-from zabfast.caller import NOT_STARTED, Caller, M, R, check_zxid
+from zabfast.caller import NOT_STARTED, Caller, M, R, Wait, check_zxid
 from zabfast.config import Config
-from zabfast.errors import Stopped
+from zabfast.errors import OutcomeUnknown, Stopped
 from zabfast.replicated import Replicated, keeper_of
 from zabfast.status import Stats, Status
 
@@ -44,7 +46,7 @@ class Node(Caller[M]):
         self._host: Host = RealHost()
         self._lifecycle: Lifecycle | None = None
         self._replica: Replica = NOT_STARTED
-        self._encoder = machine
+        self._encoder, self._call_timeout = machine, config.call_timeout
 
     # Starting and stopping
 
@@ -64,7 +66,10 @@ class Node(Caller[M]):
     async def close(self) -> None:
         """Hand over if leading, then stop. Calls in flight get `OutcomeUnknown`."""
         if self._lifecycle:
-            await self._lifecycle.close()
+            try:
+                await self._close_sessions()
+            finally:
+                await self._lifecycle.close()
 
     async def wait_stopped(self) -> None:
         """Return once the node is closed, or raise `Stopped` once it has halted."""
@@ -84,6 +89,21 @@ class Node(Caller[M]):
         if not stale or not self._replica.has_synced:
             await self.sync(timeout)
         return run(self._replica.now())
+
+    def _waiter(
+        self, query: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Wait:
+        (run, _), replica = bind_query(self.machine, query, args, kwargs), self._replica
+
+        async def wait(stale: bool, last: object) -> tuple[Any, object]:
+            if not stale or not replica.has_synced:
+                with suppress(OutcomeUnknown):  # which only a stop can cause
+                    await replica.sync(math.inf)
+            replica.check_running()
+            assert replica.watchers
+            return await replica.watchers.wait(run, last)
+
+        return wait
 
     def _subscribe(self, after: int) -> AsyncIterator[Batch]:
         return Subscription(self._replica, after)

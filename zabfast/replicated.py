@@ -1,10 +1,22 @@
 """A state machine made from an ordinary annotated class."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial, wraps
+from operator import attrgetter
 from random import Random
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    BinaryIO,
+    ClassVar,
+    Concatenate,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeVar,
+    cast,
+)
 from uuid import UUID
 
 from zabfast._replicated.dispatch import Activity, Dispatcher
@@ -14,6 +26,7 @@ from zabfast._replicated.schema import KIND, UNGUARDED, schema_of
 from zabfast.machine import StateMachine
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
 
 
 class _Yielding:
@@ -26,6 +39,17 @@ class _Yielding:
         if machine is None:
             raise AttributeError("only an instance has this attribute")
         return self._get(machine._zabfast)
+
+
+def _newer(name: str) -> _Yielding:
+    """A member of format 1 lacks this attribute, so until the last is gone every replica does."""
+
+    def get(keeper: Keeper) -> object:
+        if keeper.format_1:
+            raise AttributeError(f"self.{name} needs every member to be upgraded from format 1")
+        return getattr(keeper, name)
+
+    return _Yielding(get)
 
 
 def _uuid(keeper: Keeper) -> UUID:
@@ -49,10 +73,45 @@ class Replicated(Dispatcher, StateMachine):
 
         def uuid(self) -> UUID: ...
 
+        @property
+        def session(self) -> int | None:
+            """The id of the `Session` that called this command, or whose end it runs at."""
+
+        def after(
+            self,
+            seconds: float,
+            command: Callable[Concatenate[Any, P], object],
+            /,
+            *args: P.args,
+            **kwargs: P.kwargs,
+        ) -> int:
+            """Run a command once, when `self.time` has gone on that far. Gives a handle."""
+
+        def on_session_end(
+            self,
+            command: Callable[Concatenate[Any, P], object],
+            /,
+            *args: P.args,
+            **kwargs: P.kwargs,
+        ) -> int:
+            """Run a command once, in the entry that ends `self.session`. Gives a handle."""
+
+        def cancel(self, handle: int) -> bool:
+            """Whether that call had yet to run. It now never will."""
+
+        def depends_on(self, topic: Hashable) -> None:
+            """In a query: a promise that its result changes only with a `notify` of its topics."""
+
+        def notify(self, topic: Hashable) -> None:
+            """In a command: have the waiting queries that depend on `topic` run again."""
+
     else:
         random = _Yielding(Keeper.random)
         uuid = _Yielding(lambda keeper: partial(_uuid, keeper))
         active_version = _Yielding(lambda keeper: keeper.version)
+        session, after, cancel = _newer("session"), _newer("after"), _newer("cancel")
+        on_session_end, notify = _newer("on_session_end"), _newer("notify")
+        depends_on = _Yielding(attrgetter("depends_on"))
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -346,7 +346,22 @@ def test_a_command_s_random_numbers_depend_only_on_its_entry():
         read(one, Dice.peek)
 
 
-@pytest.mark.parametrize("name", ["random", "uuid", "version", "digest", "active_version"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "random",
+        "uuid",
+        "version",
+        "digest",
+        "active_version",
+        "session",
+        "after",
+        "cancel",
+        "notify",
+        "depends_on",
+        "on_session_end",
+    ],
+)
 def test_a_user_s_field_or_command_may_have_a_name_that_replicated_has(name):
     body = {"__annotations__": {name: int, "other": int}}
     machine = running(dataclass(type("Mine", (Replicated,), body)), 5, 6)

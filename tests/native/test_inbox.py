@@ -75,7 +75,7 @@ def test_a_frame_with_right_checksums_and_hostile_fields_is_refused_or_sound(ent
     for frame in taken:
         if not isinstance(frame, bytes):
             batch = Batch(frame, False)
-            assert formats.DATA <= frame.kind <= formats.ROLL
+            assert formats.DATA <= frame.kind <= formats.ALARM
             assert max(frame.first, frame.session, frame.sequence) < 2**63
             assert len(batch.data) <= frame.size - formats.HEADER_BYTES
             assert b"".join(batch) == batch.data if batch.data else batch[-1] == b""

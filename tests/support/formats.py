@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT, ROLL = 1, 2, 3, 4, 5, 6, 7
+DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT, ROLL, ALARM = range(1, 9)
 RAGGED = 2**24 + 1
 ENVELOPE_BYTES, HEADER_BYTES, PREFIX_BYTES = 16, 88, 16
 FIRST_RECORD = 512

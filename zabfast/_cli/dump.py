@@ -13,7 +13,16 @@ from zabfast._cli.output import AsJson, moment
 from zabfast._client_sessions import Roll
 from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import CHECKPOINT, DATA, MEMBERSHIP, ROLL, SESSION, VERDICT, Frame
+from zabfast._native.wire.frame import (
+    ALARM,
+    CHECKPOINT,
+    DATA,
+    MEMBERSHIP,
+    ROLL,
+    SESSION,
+    VERDICT,
+    Frame,
+)
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.calls import describe as describe_call
 from zabfast._replicated.faults import Malformed
@@ -76,6 +85,8 @@ def _entries(frame: Frame, calls: bool) -> Iterator[tuple[str, object]]:
         roll = decode_entry(frame, Roll)  # less its token, with which anyone could use the session
         opened = roll.opened and {"ttl": roll.opened.ttl / 1000}
         return iter([("clients", {"opened": opened, "ended": roll.ended})])
+    if frame.kind == ALARM:
+        return iter([("alarm", None)])
     if frame.kind == CHECKPOINT:
         return iter([("checkpoint", None)])
     if frame.kind == VERDICT:

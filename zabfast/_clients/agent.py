@@ -4,11 +4,13 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
 from msgspec.structs import replace
 
+from zabfast._client_sessions import Lease
 from zabfast._clients import messages as m
 from zabfast._clients.route import DIAL_SECONDS, Route, Urgency
 from zabfast._clients.session import Session
@@ -36,6 +38,25 @@ class Settings:
     session_ttl: float
 
 
+Ask = Callable[[Callable[[int], m.Read | m.Standing]], Awaitable[Any]]
+
+
+class RemoteLeases:
+    """Has the client's member do what its `Leases` do for a node."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+
+    def open(self, lease: Lease) -> Awaitable[int]:
+        return self._ask(lambda number: m.OpenLease(number, lease))
+
+    def renew(self, session: int, token: int) -> Awaitable[bool]:
+        return self._ask(lambda number: m.RenewLease(number, session, token))
+
+    def end(self, session: int, token: int) -> Awaitable[None]:
+        return self._ask(lambda number: m.EndLease(number, session, token))
+
+
 class Agent:
     def __init__(
         self, settings: Settings, scheduler: Scheduler, sockets: Sockets, random: Random
@@ -44,8 +65,9 @@ class Agent:
         self.stopped: Stopped | None = None
         self.seen = 0  # no read may be behind this zxid
         self._progress = Signal()
-        self._questions: dict[int, tuple[m.Read | m.Fetch, asyncio.Future[Any]]] = {}
-        self._reads = self._number = 0
+        self._questions: dict[int, tuple[m.Read | m.Standing, asyncio.Future[Any]]] = {}
+        self._prompt = 0  # of those, how many a live member answers at once
+        self._number = 0
         self._barrier: tuple[int, Barrier] | None = None  # with the number that it was sent under
 
         timeout = settings.call_timeout
@@ -57,7 +79,9 @@ class Agent:
         self._backlog = backlog = self.session.backlog
         self._barriers = Barriers(scheduler, timeout, lambda: self.seen, route.diagnose)
         self.propose, self.has_room = backlog.propose, backlog.has_room
-        self.sync = self._barriers.wait
+        self.sync, self.leases = self._barriers.wait, RemoteLeases(self._ask)
+        self.scheduler, self.random_id = scheduler, partial(random.getrandbits, 63)
+        self.diagnose = route.diagnose
 
     def stop(self, reason: str) -> None:
         if self.stopped:
@@ -126,12 +150,10 @@ class Agent:
         return future
 
     async def read(self, call: bytes, stale: bool, timeout: float | None) -> Any:
-        if len(call) > m.MAX_QUERY_BYTES:
-            raise NotCommitted("a query's arguments are over the limit of 1 MiB")
+        _check_size(call)
         seconds = self._settings.call_timeout if timeout is None else timeout
         if not seconds >= 0:
             raise ValueError(f"timeout must be a number of seconds, not {timeout}")
-        self._reads += 1
         try:
             async with asyncio.timeout(None if seconds == math.inf else seconds) as limit:
                 return await self._ask(lambda number: m.Read(number, call, stale, self.seen))
@@ -139,23 +161,28 @@ class Agent:
             if not limit.expired():
                 raise  # the query's own
             raise OutcomeUnknown(f"the read timed out; {self.route.diagnose()}") from None
-        finally:
-            self._reads -= 1
+
+    def wait(self, call: bytes, stale: bool, last: bytes | None) -> Awaitable[tuple[Any, object]]:
+        _check_size(call)
+        return self._ask(lambda number: m.Wait(number, call, stale, self.seen, last))
 
     async def fetch(self, after: int) -> bytes:
         """The next frames of data, back to back."""
         return await self._ask(lambda number: m.Fetch(number, after))  # type: ignore[no-any-return]
 
-    async def _ask(self, make: Callable[[int], m.Read | m.Fetch]) -> Any:
+    async def _ask(self, make: Callable[[int], m.Read | m.Standing]) -> Any:
         self.check_running()
         question, answer = make(self.next_number()), asyncio.get_running_loop().create_future()
         self._questions[question.number] = question, answer
+        is_prompt = not isinstance(question, m.Fetch | m.Wait)
+        self._prompt += is_prompt
         self.route.send(question)
         try:
             return await answer
         finally:
             del self._questions[question.number]
-            if answer.cancelled() and isinstance(question, m.Fetch):
+            self._prompt -= is_prompt
+            if answer.cancelled() and isinstance(question, m.Standing):
                 self.route.send(m.Cancel(question.number))
 
     def _ask_barrier(self, barrier: Barrier) -> None:
@@ -173,9 +200,9 @@ class Agent:
             (_, barrier), self._barrier = self._barrier, None
             self._barriers.on_reply(Passed(barrier.number, reply.zxid))
         elif (asked := self._questions.get(reply.number)) and not asked[1].done():
-            [result], failures = self.codec.decode(reply.data) if reply.data else ([None], {})
+            results, failures = self.codec.decode(reply.data) if reply.data else ([None], {})
             if not failures:
-                asked[1].set_result(result)
+                asked[1].set_result(results if type(asked[0]) is m.Wait else results[0])
             elif isinstance(failures[0], StopIteration):  # which no future can hold
                 asked[1].set_exception(RuntimeError("the query raised StopIteration"))
             else:
@@ -202,7 +229,7 @@ class Agent:
         self.session.on_tick()
         self._barriers.forget_abandoned()
         self._progress.notify()  # expired calls make room too
-        if self.session.is_waiting or self._reads or self._barrier:
+        if self.session.is_waiting or self._prompt or self._barrier:
             return Urgency.CALLING
         return Urgency.WATCHING if self._questions else Urgency.IDLE
 
@@ -211,3 +238,8 @@ class Agent:
             raise ProtocolError(
                 f"its cluster runs no Replicated machine, such as {schema.cls.__name__}"
             )
+
+
+def _check_size(call: bytes) -> None:
+    if len(call) > m.MAX_QUERY_BYTES:
+        raise NotCommitted("a query's arguments are over the limit of 1 MiB")

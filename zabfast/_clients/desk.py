@@ -5,6 +5,7 @@ from collections import deque
 from zabfast._client_sessions import MAX_SESSIONS, Result, Roll
 from zabfast._clients import messages as m
 from zabfast._clients.guest import Guest, Tables
+from zabfast._driver.leases import FULL
 from zabfast._driver.machines import applies_batches
 from zabfast._driver.replica import Replica
 from zabfast._net.link import Link, descriptors_of
@@ -38,7 +39,6 @@ class Desk:
         self._queue: deque[Guest] = deque()
         self._spent = 0.0  # on clients, since the loop last had a turn for certain
         self._renewing: dict[int, dict[Guest, tuple[int, int]]] = {}
-        self._renewal = 0
         self._swept = self._scheduler.time()
 
     @property
@@ -126,10 +126,10 @@ class Desk:
         if tables.lacks_room != self._replica.lacks_room:
             self.on_change(afresh=True)
         if tables.keepalives and self._replica.is_serving:
-            self._renewal += 1
-            batch = self._renewing[self._renewal] = tables.keepalives
+            number = self._replica.leases.next_number()
+            batch = self._renewing[number] = tables.keepalives
             tables.keepalives = {}
-            self._replica.submit(Renew(self._renewal, tuple(each[0] for each in batch.values())))
+            self._replica.submit(Renew(number, tuple(each[0] for each in batch.values())))
         clogged = sorted(tables.clogged, key=lambda guest: guest.unread)
         unread = sum(guest.unread for guest in clogged)
         while unread > UNREAD_BYTES:
@@ -158,5 +158,5 @@ class Desk:
         if not replica.takes_clients:
             return "clients can write once every member has been upgraded"
         if len(replica.client_sessions.leases) >= MAX_SESSIONS:
-            return f"the cluster has its limit of {MAX_SESSIONS:,} client sessions"
+            return FULL
         return None

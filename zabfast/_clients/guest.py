@@ -194,7 +194,7 @@ class Guest:
 
     def _on_request(self, request: m.Request) -> None:
         match request:
-            case m.Sync() | m.Read() | m.Fetch():
+            case m.Sync() | m.Read() | m.Fetch() | m.OpenLease() | m.RenewLease():
                 self._lookups.take(request)
             case m.KeepAlive() if self._session:
                 self._tables.keepalives[self] = self._session, request.number

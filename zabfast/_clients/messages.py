@@ -70,6 +70,29 @@ class Cancel(Message, tag=9, frozen=True):
     number: Natural
 
 
+class Wait(Read, tag=10, frozen=True):
+    """A read that is answered, with its mark, once that is not `last`. None asks for a true one."""
+
+    last: bytes | None
+
+
+class OpenLease(Message, tag=11, frozen=True):
+    """Of a session that commands can see. This and the next two are answered as reads are."""
+
+    number: Natural
+    lease: Lease
+
+
+class RenewLease(Message, tag=12, frozen=True):
+    number: Natural
+    session: Natural
+    token: Natural
+
+
+class EndLease(RenewLease, tag=13, frozen=True):
+    pass
+
+
 # From the member. A `Result` is one too.
 
 
@@ -138,7 +161,8 @@ class Goodbye(Message, tag=30, frozen=True):
     reason: str
 
 
-Lookup = Sync | Read | Fetch
+Standing = Fetch | Wait | OpenLease | RenewLease | EndLease  # until it is answered or cancelled
+Lookup = Sync | Read | Standing
 Request = Open | Resume | Close | KeepAlive | Ping | Lookup | Cancel
 Reply = (
     (Result | Lost | Answer | Slice)

@@ -105,7 +105,7 @@ class Applier:
                 if frame.kind == DATA:
                     machine.run(frame, None)
                 else:
-                    machine.follow(summary)
+                    machine.follow(summary, frame)
                 self._pulse()
         if isinstance(machine, HostedDurable):
             snapshot.discard()
@@ -164,7 +164,7 @@ class Applier:
             self.batch_entries.observe(frame.count)
         else:
             if self._machine:
-                self._machine.follow(self._store.applied)
+                self._machine.follow(self._store.applied, frame)
             self._session.follow(self._store.applied)
             if frame.kind == ROLL:
                 self._clients.on_roll(frame)

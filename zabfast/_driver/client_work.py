@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from zabfast._client_sessions import ClientSessions, Result, Roll
 from zabfast._driver.hosted import Hosted
+from zabfast._driver.leases import Leases
 from zabfast._native.callers.calls import Failure
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.draft import Draft
@@ -37,9 +38,13 @@ class Front(Protocol):
 
 class ClientWork:
     def __init__(
-        self, machine: StateMachine | None, hosted: Hosted | None, pulse: Callable[[], None]
+        self,
+        machine: StateMachine | None,
+        hosted: Hosted | None,
+        leases: Leases,
+        pulse: Callable[[], None],
     ) -> None:
-        self._hosted, self._pulse = hosted, pulse
+        self._hosted, self._leases, self._pulse = hosted, leases, pulse
         self._schema = keeper_of(machine).own if isinstance(machine, Replicated) else None
         self._keeper = keeper_of(machine) if isinstance(machine, Replicated) else None
         self.front: Front | None = None  # from the first connection on
@@ -75,10 +80,19 @@ class ClientWork:
                 self.front.on_result(part.session, result)
 
     def on_roll(self, frame: Frame) -> None:
+        roll = decode_entry(frame, Roll)
+        self._leases.on_roll(frame.last, roll)
         if self.front:
-            self.front.on_roll(frame.last, decode_entry(frame, Roll))
+            self.front.on_roll(frame.last, roll)
+
+    def on_renewed(self, reply: Renewed) -> None:
+        self._leases.on_renewed(reply)
+        if self.front:
+            self.front.on_renewed(reply)
 
     def on_change(self, *, afresh: bool) -> None:
+        if afresh:
+            self._leases.on_afresh()
         if self.front:
             self.front.on_change(afresh=afresh)
 

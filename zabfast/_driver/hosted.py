@@ -16,7 +16,7 @@ from zabfast._driver.machines import Versioned, applies_batches
 from zabfast._native.callers.calls import ApplyLoop, Calls
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.draft import Draft
-from zabfast._native.wire.frame import DATA, Frame
+from zabfast._native.wire.frame import ALARM, DATA, ROLL, Frame
 from zabfast._native.wire.parts import Part
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.faults import TooLarge
@@ -76,12 +76,12 @@ class Hosted:
     def begin(self, founding: LogSummary) -> None:
         """Before any entry, a machine is at the version that its cluster was founded with."""
         if founding.membership.is_founded or founding.membership.inherited:  # or it is a seed's
-            self._follow_format(founding)
+            self._follow_summary(founding)
             self.versions.begin_at(founding.membership.version)
 
-    def follow(self, applied: LogSummary) -> None:
+    def follow(self, applied: LogSummary, frame: Frame) -> None:
         """An entry of the engine's own has been applied."""
-        self._follow_format(applied)
+        self._follow_summary(applied)
         if applied.membership.version > self.versions.active:
             self._machine.time, self.changed_at = applied.time / 1e6, applied.zxid
             if applied.zxid > self.covered:
@@ -91,7 +91,7 @@ class Hosted:
 
     def resume(self, summary: LogSummary) -> None:
         """Its state is, or is about to be, the one at `summary`."""
-        self._follow_format(summary)
+        self._follow_summary(summary)
         self._machine.time, self.changed_at = summary.time / 1e6, summary.zxid
         self.versions.begin_at(summary.membership.version, restoring=True)
 
@@ -169,7 +169,7 @@ class Hosted:
     def _restore(self, source: BinaryIO) -> None:
         self._machine.restore(source)
 
-    def _follow_format(self, applied: LogSummary) -> None:
+    def _follow_summary(self, applied: LogSummary) -> None:
         pass
 
     # Looking at the state. Each `then` may run at once.
@@ -228,8 +228,39 @@ class HostedReplicated(Hosted):
 
     def __init__(self, machine: Replicated, means: Means) -> None:
         super().__init__(machine, means)
-        self._keeper = keeper_of(machine)
-        self._keeper.pulse = means.pulse
+        self.keeper = keeper_of(machine)
+        self.keeper.pulse = means.pulse
+        self.on_replaced: Callable[[], None] = _nothing
+        """Anything may have changed, with no command to say what."""
+
+    def follow(self, applied: LogSummary, frame: Frame) -> None:
+        version = self.keeper.version
+        super().follow(applied, frame)
+        if self.keeper.version != version:
+            self.on_replaced()
+        elif frame.kind in (ALARM, ROLL):
+            self._run_deferred(frame)
+
+    def resume(self, summary: LogSummary) -> None:
+        super().resume(summary)
+        self.on_replaced()
+
+    def _run_deferred(self, frame: Frame) -> None:
+        zxid, keeper = frame.last, self.keeper
+        for call in keeper.deferred(frame):
+            self.changed_at = zxid
+            if zxid in self._skipped:
+                log.warning("skipping a call that was due at entry %s", show(zxid))
+                self.has_skipped = True
+                continue
+            try:
+                keeper.run_deferred(self._machine, call)
+            except Exception as error:
+                if self._is_fatal(error):
+                    raise _halt(f"entry {show(zxid)}", f"[{zxid:#x}]", error) from error
+                # No caller is there to be told.
+                log.exception("a call that was due at entry %s raised an error", show(zxid))
+            self._means.pulse()
 
     def can_snapshot(self, applied: LogSummary) -> bool:
         return applied.membership.format > 1  # or it might be sent to a node that cannot read it
@@ -241,7 +272,7 @@ class HostedReplicated(Hosted):
         def on_encoded(outcome: Outcome, cost: float) -> None:
             then(outcome if isinstance(outcome, Exception) else iter(outcome))
 
-        return self._encode(self._keeper.snapshot, on_encoded)
+        return self._encode(self.keeper.snapshot, on_encoded)
 
     def digest(self, then: OnDigests) -> Cancel:
         def on_encoded(outcome: Outcome, cost: float) -> None:
@@ -250,7 +281,7 @@ class HostedReplicated(Hosted):
             else:
                 then(msgspec.msgpack.decode(b"".join(outcome)), cost)
 
-        keeper = self._keeper
+        keeper = self.keeper
         return self._encode(
             lambda budget: msgspec.msgpack.encode(keeper.digest(budget)), on_encoded
         )
@@ -264,8 +295,9 @@ class HostedReplicated(Hosted):
         then(outcome, cost)
         return _nothing
 
-    def _follow_format(self, applied: LogSummary) -> None:
-        self._keeper.format_1 = applied.membership.format == 1
+    def _follow_summary(self, applied: LogSummary) -> None:
+        self.keeper.format_1 = applied.membership.format == 1
+        self.keeper.open_sessions = applied.clients.leases
 
 
 class HostedDurable(Hosted):

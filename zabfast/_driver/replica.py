@@ -22,13 +22,16 @@ from zabfast._driver.drift import DriftGuard
 from zabfast._driver.events import Events
 from zabfast._driver.health import Health
 from zabfast._driver.host import Host
-from zabfast._driver.hosted import HostedDurable, Means, host_machine
+from zabfast._driver.hosted import HostedDurable, HostedReplicated, Means, host_machine
+from zabfast._driver.leases import Leases
 from zabfast._driver.links import PeerLinks
 from zabfast._driver.pipeline import Pipeline, View
 from zabfast._driver.report import Report, distribution
 from zabfast._driver.session import OwnSession
 from zabfast._driver.snapshotter import Snapshotter
+from zabfast._driver.timekeeper import Timekeeper
 from zabfast._driver.waiting import Signal
+from zabfast._driver.watchers import Watchers
 from zabfast._identity import Disk, Identity
 from zabfast._membership import check_id
 from zabfast._native.broadcast.quorum import majority
@@ -112,7 +115,8 @@ class Replica:
         )
         hosted = None if machine is None else host_machine(machine, means, host.keeps_machines)
         self._machine = hosted
-        self.clients = ClientWork(machine, hosted, self._pulse)
+        self.leases = Leases(self.scheduler, self.submit, lambda: store.applied)
+        self.clients = ClientWork(machine, hosted, self.leases, self._pulse)
         version = hosted.versions.newest if hosted else 0
         settings = Settings(config.id, config.membership, version, self.clients.vet)
         self._context = Context(settings, store, contents.committed, self._links, events)
@@ -165,7 +169,18 @@ class Replica:
             self._drift = DriftGuard(
                 hosted, store, self._context, self._peer, self._applier, snapshotter, means.clock
             )
+        self.watchers, self._timekeeper = None, None
+        if isinstance(hosted, HostedReplicated):
+            self.watchers = Watchers(hosted, self.scheduler, self._progress.next, self.now)
+            self._timekeeper = Timekeeper(
+                hosted.keeper.agenda,
+                self._context,
+                events,
+                self.scheduler,
+                lambda: None if self.lacks_room else self.reign(),
+            )
 
+        self.random_id, self.diagnose = events.random_id, diagnose
         self.propose, self.propose_many = backlog.propose, backlog.propose_many
         self.trim, self.has_room, self.sync = backlog.trim, backlog.has_room, self._barriers.wait
         self.wake_readers, self.next_change = self._progress.notify, self._change.next
@@ -231,8 +246,11 @@ class Replica:
         self.stopped.__cause__ = cause
         self._events.stop()
         self._links.close()
-        for calls in (self._backlog, self._barriers, self._changes):
+        for calls in (self._backlog, self._barriers, self._changes, self.leases):
             calls.stop(self.stopped)
+        if self.watchers and self._timekeeper:
+            self.watchers.stop(self.stopped)
+            self._timekeeper.stop()
         self._progress.notify()
         self._change.notify()
         self._snapshotter.abandon()
@@ -384,6 +402,8 @@ class Replica:
         self._snapshotter.on_tick()
         if self._drift:
             self._drift.on_tick()
+        if self._timekeeper:
+            self._timekeeper.review()
         if self.clients.front:
             self.clients.front.on_tick()
         self._report.on_tick()
@@ -409,8 +429,8 @@ class Replica:
             self._barriers.on_reply(reply)
         elif isinstance(reply, Changed):
             self._changes.on_reply(reply)
-        elif self.clients.front:
-            self.clients.front.on_renewed(reply)
+        else:
+            self.clients.on_renewed(reply)
 
     def _on_applied(self) -> None:
         self._barriers.on_applied()
@@ -439,6 +459,8 @@ class Replica:
                 calls.connect(self._submit if role.serving else None)
         self._session.follow(self._store.applied)
         self.clients.on_change(afresh=(view.role, view.serving) != (old.role, old.serving))
+        if self._timekeeper:
+            self._timekeeper.review()
         self._peer.review_place()
         self._review_health()
         self._change.notify()

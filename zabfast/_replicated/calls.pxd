@@ -35,10 +35,12 @@ cdef class Interface:
     cdef frozenset fields, unreplicated
 
     cpdef bytes encode(self, command, tuple args, dict kwargs, bint format_1=*)
-    cdef Command read(self, bytes data, list values)
+    cdef Command read(self, bytes entry, list values)
     cdef Command find(self, method)
     cdef Command command_named(self, name)
     cpdef str query_name(self, query)
 
 
+cdef session_of(bytes entry)
+cdef bytes call_in(bytes entry)
 cdef tuple read_header(Reader reader)

@@ -2,10 +2,12 @@
 
 An entry is a mark, the versions that the caller's class serves, the command's name, and the name
 and value of each argument that was given. Defaults are left out, so a replica that has not yet
-learned of a new argument carries on until someone uses it.
+learned of a new argument carries on until someone uses it. A session's call has its id in front.
 """
 
 cimport cython
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from zabfast._replicated cimport tags
 from zabfast._replicated.reader cimport Reader, new_reader
@@ -27,8 +29,31 @@ from zabfast.errors import NotCommitted
 cdef enum:
     MAX_BYTES = 1 << 25  # more than any entry can hold, so that the encoding ends early
     PULSE_ENTRIES = 256
+    SESSION_MARK = 1  # after `tags.MARK`, where a call has `tags.INT`
+    SESSION_BYTES = 10  # both marks, and the id
 
 cdef object ABSENT = inspect.Parameter.empty
+
+
+def under_session(uint64_t session, bytes call not None):
+    cdef unsigned char[SESSION_BYTES] prefix
+    prefix[0], prefix[1] = tags.MARK, SESSION_MARK
+    memcpy(prefix + 2, &session, 8)
+    return (<char*>prefix)[:SESSION_BYTES] + call
+
+
+cdef session_of(bytes entry):
+    """The id of the session that made the call, or None."""
+    cdef const unsigned char* data = entry
+    cdef uint64_t session
+    if len(entry) < SESSION_BYTES or data[0] != tags.MARK or data[1] != SESSION_MARK:
+        return None
+    memcpy(&session, data + 2, 8)
+    return session
+
+
+cdef bytes call_in(bytes entry):
+    return entry if session_of(entry) is None else entry[SESSION_BYTES:]
 
 
 cdef bytes encoded(tuple values):
@@ -234,7 +259,8 @@ cdef class Interface:
             if index % PULSE_ENTRIES == 0:
                 pulse()
 
-    cdef Command read(self, bytes data, list values):
+    cdef Command read(self, bytes entry, list values):
+        cdef bytes data = call_in(entry)
         cdef Reader reader = new_reader(data, None, False)
         if self.latest is not None and reader.skip_bytes(self.latest.header):
             return self.latest.read(reader, values)
@@ -278,8 +304,9 @@ cdef read_atom(Reader reader, unsigned char tag):
     raise Malformed("it has no command's name")
 
 
-def describe(bytes data not None):
+def describe(bytes entry not None):
     """The name and arguments of a call of any class, with records as dicts. Raises Malformed."""
+    cdef bytes data = call_in(entry)
     cdef Reader reader = new_reader(data, None, False)
     arguments = {}
     try:

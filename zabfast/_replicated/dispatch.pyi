@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from enum import IntEnum
 from random import Random
 from typing import Any, TypeVar
@@ -24,9 +24,12 @@ class Runner:
     settled: bool
     format_1: bool
     generator: Random | None
+    session: int | None
+    open_sessions: Container[int]
     @property
     def activity(self) -> Activity: ...
     def run(self, function: Callable[..., _R], /, *args: Any, **kwargs: Any) -> _R: ...
+    def run_deferred(self, machine: object, call: bytes) -> None: ...
     def ask(
         self,
         machine: object,

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 
 from zabfast._native.cpython_internals cimport scope
 from zabfast._replicated cimport tags
-from zabfast._replicated.calls cimport Command, Interface, read_header
+from zabfast._replicated.calls cimport Command, Interface, call_in, read_header, session_of
 from zabfast._replicated.reader cimport Reader, new_reader
 from zabfast._replicated.values cimport detach
 
@@ -35,6 +35,8 @@ cdef class Runner:
     cdef public bint settled  # `serving` has been chosen
     cdef public bint format_1  # a member that reads nothing newer may be left
     cdef public object generator  # of the running command's random numbers
+    cdef public object session  # of the running command
+    cdef public object open_sessions  # as of the entry that is being applied
     cdef readonly Activity activity
 
     def run(self, function, /, *args, **kwargs):
@@ -61,21 +63,34 @@ cdef class Runner:
             self.activity = before
             assign(machine, "time", applied_time)
 
+    def run_deferred(self, machine, bytes call not None):
+        """Runs a call that a command has put off. Several may share an entry, and its generator."""
+        self.perform(machine, self.zxid, call, self.generator)
+
     @cython.final
     cdef apply(self, machine, unsigned long long zxid, bytes data):
-        cdef Command command
-        cdef list values = []
         if not self.settled:
             self.settle()
+        self.session = session_of(data)
+        if self.session is not None:
+            if self.session not in self.open_sessions:
+                raise Refused("the call came after the end of its session")
+            data = call_in(data)
+        result = self.perform(machine, zxid, data, None)
+        return result if result is None else detach(result, self.serving.classes)
+
+    @cython.final
+    cdef inline perform(self, machine, unsigned long long zxid, bytes data, generator):
+        cdef Command command
+        cdef list values = []
         cdef int outer = scope.enter(self.serving.kinds)
         try:
             command = self.decode(data, values)
-            self.zxid, self.activity, self.generator = zxid, COMMAND, None
-            result = command.run(machine, values)
+            self.zxid, self.activity, self.generator = zxid, COMMAND, generator
+            return command.run(machine, values)
         finally:
             self.activity = IDLE
             scope.leave(outer)
-        return result if result is None else detach(result, self.serving.classes)
 
     @cython.final
     cdef inline Command decode(self, bytes data, list values):

@@ -9,11 +9,13 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from zabfast._replicated import hints, legacy, reader, writer
+from zabfast._replicated.agenda import Saved
 from zabfast._replicated.faults import Incompatible, TooDeep, TooLarge, Unfit
 from zabfast._replicated.schema import Schema
 from zabfast._replicated.shapes import shape_of
 
 _MARK = b"\xc1"  # which no snapshot of format 1 starts with
+AGENDA = "the timers"  # which no attribute can be called
 Fields = dict[str, object]
 
 
@@ -24,6 +26,7 @@ class Image:
     zxid: int  # of the last command, or 0 if there has been none
     fields: Fields
     indexes: Fields
+    agenda: Saved | None = None
 
 
 def encode(image: Image, initial: Mapping[str, object], budget: int = sys.maxsize) -> bytes:
@@ -35,6 +38,9 @@ def encode(image: Image, initial: Mapping[str, object], budget: int = sys.maxsiz
         untouched = name in initial and writer.same(value, initial[name], schema.classes)
         output.write((name, _fingerprint(schema, name), untouched))
         _naming(schema, name, output.write, value)
+    if image.agenda:
+        output.write(AGENDA)
+        output.write(image.agenda)
     end = output.size
     for name, value in image.indexes.items():
         try:
@@ -82,8 +88,10 @@ def decode(data: bytes, newest: Schema, pulse: Callable[[], None] | None = None)
         except (Incompatible, Unfit) as error:
             raise _unreadable(schema, name, error) from None
     while not source.finished:
-        name = source.read()
-        image.indexes[name] = source.read(wanted=name in schema.watched)
+        if (name := source.read()) == AGENDA:
+            image.agenda = source.read()
+        else:
+            image.indexes[name] = source.read(wanted=name in schema.watched)
     return image
 
 

@@ -5,22 +5,27 @@ behaves, snapshots and digests exactly as the replicas that have not been upgrad
 """
 
 import inspect
+import math
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from random import Random
 from typing import Any
 
+from zabfast._client_sessions import Roll
 from zabfast._native.cpython_internals.scope import Scope
+from zabfast._native.wire.frame import ALARM, Frame
 from zabfast._replicated import image
+from zabfast._replicated.agenda import MAX_SECONDS, Agenda
 from zabfast._replicated.dispatch import Activity, Runner, assign, attach
 from zabfast._replicated.faults import Incompatible, Unfit
 from zabfast._replicated.image import Fields, Image
 from zabfast._replicated.indexes import BY_COMMANDS, FROM_OUTSIDE, is_index
 from zabfast._replicated.schema import Schema, schema_of
 from zabfast._replicated.values import decode_value, encode_value
+from zabfast._summary import decode_entry
 
 
 class _Unmigrated:
@@ -36,6 +41,9 @@ class Keeper(Runner):
         self.users = Counter[str]()  # of each watched attribute
         self._initial: dict[Schema, bytes] = {}  # each version's fields before any entry
         self.pulse: Callable[[], None] | None = None  # the node's heartbeat, for a long restore
+        self.agenda, self.open_sessions = Agenda(), ()
+        self.topics: list[Hashable] | None = None  # of the running query, if somebody waits on it
+        self.on_notify: Callable[[Hashable], object] = hash
         attach(machine, self)
         self._assign(deepcopy(self.own.defaults))  # or all instances would share `jobs: list = []`
 
@@ -72,11 +80,58 @@ class Keeper(Runner):
             raise TypeError(f"{self.serving.name}.{error.name} has no value") from None
 
     def random(self) -> Random:
-        if self.activity != Activity.COMMAND:
-            raise RuntimeError("self.random and self.uuid() are for commands only")
+        self._require_command("self.random and self.uuid() are")
         if self.generator is None:
             self.generator = Random(self.zxid << 64 | round(self.machine.time * 1e6))
         return self.generator
+
+    def _require_command(self, subject: str) -> None:
+        if self.activity != Activity.COMMAND:
+            raise RuntimeError(f"{subject} for commands only")
+
+    # What a command may put off, and whom it may wake. `Replicated` describes these.
+
+    def after(self, seconds: float, command: object, /, *args: Any, **kwargs: Any) -> int:
+        self._require_command("self.after() is")
+        if not seconds <= MAX_SECONDS:
+            raise ValueError(f"a timer's delay must be at most 100 years, not {seconds} s")
+        # A microsecond more, so that no rounding of `self.time` can make it look early.
+        due = round(self.machine.time * 1e6) + math.ceil(max(seconds, 0) * 1e6) + 1
+        return self.agenda.add(self.serving.encode(command, args, kwargs), due=due)
+
+    def on_session_end(self, command: object, /, *args: Any, **kwargs: Any) -> int:
+        self._require_command("self.on_session_end() is")
+        if self.session is None or self.session not in self.open_sessions:
+            raise RuntimeError(
+                "this command has no open session: call it with `session.call`, after "
+                "`session = await node.open_session(ttl)`"
+            )
+        return self.agenda.add(self.serving.encode(command, args, kwargs), session=self.session)
+
+    def cancel(self, handle: int) -> bool:
+        self._require_command("self.cancel() is")
+        return self.agenda.cancel(handle)
+
+    def notify(self, topic: Hashable) -> None:
+        self.on_notify(topic)
+
+    def depends_on(self, topic: Hashable) -> None:
+        hash(topic)
+        if self.topics is not None:
+            self.topics.append(topic)
+
+    def deferred(self, frame: Frame) -> Iterator[bytes]:
+        """The calls that are due at an alarm or a roll, each made ready for `run_deferred`."""
+        due: list[tuple[int | None, Iterator[bytes]]]
+        if frame.kind == ALARM:
+            due = [(None, self.agenda.take_due(frame.time))]
+        else:
+            due = [(id, self.agenda.take_ended(id)) for id in decode_entry(frame, Roll).ended]
+        self.generator = None
+        for session, calls in due:
+            for call in calls:
+                self.zxid, self.session, self.machine.time = frame.last, session, frame.time / 1e6
+                yield call
 
     # Snapshots and digests. Past a budget of bytes, they raise `TooLarge`.
 
@@ -84,12 +139,14 @@ class Keeper(Runner):
         kept = [name for name in self.schema.watched if is_index(self.users[name])]
         indexes = {name: vars(self.machine)[name] for name in kept}
         version = self.version if self.settled else self.own.version
-        state = Image(self.schema, version, self.zxid, self.fields(), indexes)
+        agenda = self.agenda.save() if self.agenda.last else None
+        state = Image(self.schema, version, self.zxid, self.fields(), indexes, agenda)
         initial = self._initial_fields(self.schema) if self._initial else {}
         return image.encode(state, initial, budget)
 
     def digest(self, budget: int = sys.maxsize) -> dict[str, bytes]:
-        return image.digests(self.schema, self.fields(), budget)
+        digests = image.digests(self.schema, self.fields(), budget)
+        return digests | {image.AGENDA: self.agenda.digest()} if self.agenda.last else digests
 
     def restore(self, data: bytes) -> None:
         with suppress(TypeError):  # a machine that no node runs may have no values yet
@@ -98,6 +155,7 @@ class Keeper(Runner):
             state = image.decode(data, self.own, self.pulse)
         self.version, self.zxid, self.settled = state.version, state.zxid, True
         self._become(state.schema, state.fields)
+        self.agenda.restore(state.agenda or (0, {}))
         for name in state.schema.watched:
             if name in state.indexes and not self.users[name] & FROM_OUTSIDE:
                 self.users[name] |= BY_COMMANDS
@@ -139,7 +197,7 @@ class Keeper(Runner):
                 image.check_field(new, name, getattr(self.machine, name))
             except (Incompatible, Unfit) as error:
                 self._assign({name: _Unmigrated(f"{new.migration.__qualname__}: {error}")})
-        self.generator = None
+        self.generator = self.session = None
         self.run(new.migration, self.machine, old)
         for name, value in self.fields().items():
             if isinstance(value, _Unmigrated):

@@ -2,16 +2,19 @@
 
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.testing import assert_equal
 
+from zabfast._client_sessions import ClientSessions, Roll
 from zabfast._driver.machines import Versioned, applies_batches
 from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
-from zabfast._native.wire.frame import DATA, MEMBERSHIP, Frame
+from zabfast._native.wire.frame import ALARM, DATA, MEMBERSHIP, ROLL, Frame
 from zabfast._native.wire.zxid import show
+from zabfast._replicated.image import AGENDA
 from zabfast._summary import decode_entry
 from zabfast.machine import StateMachine
 from zabfast.replicated import Replicated, keeper_of
@@ -44,11 +47,16 @@ class Audit:
     def replay(self, history: Sequence[Frame], first_version: int) -> None:
         for machine in (self._first, self._second, self._restored):
             Versioned(machine).begin_at(first_version)
-        frames = [frame for frame in history if frame.kind in (DATA, MEMBERSHIP)]
+        deferring = (ALARM, ROLL) if isinstance(self._first, Replicated) else ()
+        frames = [frame for frame in history if frame.kind in (DATA, MEMBERSHIP, *deferring)]
+        sessions = ClientSessions()
         stride = len(frames) // _RESTORES + 1
         for index, frame in enumerate(frames, 1):
+            if frame.kind == ROLL:
+                sessions.record_roll(frame.last, decode_entry(frame, Roll))
             first, second, restored = (
-                _apply(machine, frame) for machine in (self._first, self._second, self._restored)
+                _apply(machine, frame, sessions)
+                for machine in (self._first, self._second, self._restored)
             )
             for offset, result in enumerate(first):
                 what = f"the result of entry {show(frame.first + offset)}"
@@ -86,12 +94,21 @@ class Audit:
         if isinstance(machine, Replicated):
             keeper = keeper_of(machine)
             fields, digests = keeper.fields(), keeper.digest()
-            return {f"field {name!r}": _Field(digests[name], fields[name]) for name in fields}
+            parts = {f"field {name!r}": _Field(digests[name], fields[name]) for name in fields}
+            return {**parts, AGENDA: _Field(keeper.agenda.digest(), keeper.agenda.save())}
         attributes = {f"attribute {name!r}": value for name, value in vars(machine).items()}
         return {"the snapshot": _snapshot_bytes(machine), **attributes}
 
 
-def _apply(machine: StateMachine, frame: Frame) -> Sequence[object]:
+def _apply(machine: StateMachine, frame: Frame, sessions: ClientSessions) -> Sequence[object]:
+    if isinstance(machine, Replicated):
+        keeper = keeper_of(machine)
+        keeper.open_sessions = sessions.leases
+        if frame.kind in (ALARM, ROLL):
+            for call in keeper.deferred(frame):
+                with suppress(Exception):
+                    keeper.run_deferred(machine, call)
+            return ()
     if frame.kind == MEMBERSHIP:
         machine.time, versions = frame.time / 1e6, Versioned(machine)
         versions.advance_to(decode_entry(frame, Membership).version, frame.last)

@@ -115,7 +115,7 @@ class Drift:
             cluster.patches.enter_context(patch.object(owner, name, value))
         cluster.on("repair", self._on_repair)
         cluster.before(checkpoints.Checkpoints, "_suspect", self._on_suspicion)
-        if kind is Typed:
+        if issubclass(kind, Typed):
             encode = schema_of(Typed).interface.encode
             cluster.encode = lambda tag, size: encode(Typed.put, (tag + bytes(size),), {})
 

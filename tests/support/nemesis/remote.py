@@ -19,6 +19,8 @@ PATHS = (
 
 
 class RemoteClients:
+    machine_class = None
+
     def __init__(self, cluster, random):
         self.cluster, self.random = cluster, random
         self.clients, self.writes, self.subscribers = [], [], []
@@ -35,12 +37,15 @@ class RemoteClients:
         cluster.before(Session, "_renew", self._on_renewal)
         cluster.before(Session, "_on_result", self._on_result)
 
+    async def add_client(self):
+        if len(self.clients) < 3:
+            ttl = self.random.choice((1, 3, 600, 600))
+            with suppress(zabfast.ProtocolError):  # it met only a member that refuses everyone
+                self.clients.append(await self.cluster.client(self.machine_class, session_ttl=ttl))
+
     async def load(self):
         cluster, random = self.cluster, self.random
-        if len(self.clients) < 3:
-            ttl = random.choice((1, 3, 600, 600))
-            with suppress(zabfast.ProtocolError):  # it met only a member that refuses everyone
-                self.clients.append(await cluster.client(session_ttl=ttl))
+        await self.add_client()
         for client in random.choices(self.clients, k=random.choice((1, 3, 6)) * bool(self.clients)):
             if random.random() < 0.2:
                 self.read(client)

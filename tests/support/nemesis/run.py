@@ -7,7 +7,7 @@ from random import Random
 from unittest.mock import patch
 
 from support.checked import CheckedCluster, Digest
-from support.nemesis import drift, machines, remote
+from support.nemesis import drift, machines, recipes, remote
 from support.nemesis.clients import Clients
 from support.nemesis.faults import Faults
 from support.nemesis.hosts import Hosts
@@ -24,6 +24,7 @@ from zabfast.testing._uring import SimulatedUring
 
 STEPS = 16
 CLIENT_SEEDS = 1_000_000  # from here on, histories have clients outside the cluster too
+RECIPE_SEEDS = 2_000_000  # and from here on, those and the members use the recipes
 
 # A run that reaches none of one of these has not tested it.
 RARE_PATHS = (
@@ -69,12 +70,15 @@ class History:
         has_remote = seed >= CLIENT_SEEDS
         if has_remote:
             self.kind = random.choice((Digest, Digest, machines.LongDigest, None))
+        state = drift.without_noise if self.kind in drift.KINDS else None
+        if seed >= RECIPE_SEEDS:
+            self.kind, state = recipes.Coordinated, recipes.without_noise
         self.cluster = cluster = CheckedCluster(
             self.kind and self.make_machine,
             voters=random.choice((1, 2, 3, 3, 3, 3, 3, 4, 5, 5)),
             observers=random.choice((0, 0, 0, 1, 2)),
             seed=seed,
-            state=drift.without_noise if self.kind in drift.KINDS else None,
+            state=state,
             snapshot_bytes=random.choice((1024, 2048, 8192, 1 << 20)),
             backlog_bytes=random.choice((4096, 1 << 20)),
         )
@@ -88,10 +92,14 @@ class History:
         weights = faults.weights | losses.weights | self.hosts.weights
         weights |= self.operators.weights
         self.drift = None
-        if self.kind in drift.KINDS:
+        if state:
             self.drift = drift.Drift(world, self.clients, self.kind)
             weights |= self.drift.weights
-        self.remote = remote.RemoteClients(cluster, random) if has_remote else None
+        self.remote = None
+        if seed >= RECIPE_SEEDS:
+            self.remote = recipes.Users(world, self.clients)
+        elif has_remote:
+            self.remote = remote.RemoteClients(cluster, random)
         if self.remote:
             weights |= self.remote.weights
         # Each seed leaves out some kinds of fault, so that the rest go deeper.
@@ -103,7 +111,7 @@ class History:
 
     def make_machine(self):
         machine = self.kind()
-        if self.kind not in (machines.Machine, drift.Typed):
+        if self.kind is not machines.Machine and not isinstance(machine, drift.Typed):
             machine.machine_version += self.world.version
         if self.kind is drift.Durable and (disk := self.cluster.take_starting_disk()):
             machine.attach(vars(disk).setdefault("commits", []), self.random)

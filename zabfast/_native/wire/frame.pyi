@@ -7,6 +7,7 @@ SESSION: int
 CHECKPOINT: int
 VERDICT: int
 ROLL: int
+ALARM: int
 MAX_ENTRY_BYTES: int
 CLIENT_ORIGIN: int
 

@@ -19,7 +19,7 @@ import xxhash
 
 from zabfast.errors import ProtocolError
 
-DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT, ROLL = 1, 2, 3, 4, 5, 6, 7
+DATA, MEMBERSHIP, TRIM, SESSION, CHECKPOINT, VERDICT, ROLL, ALARM = range(1, 9)
 MAX_ENTRY_BYTES = MAX_PAYLOAD
 CLIENT_ORIGIN = client_origin()
 
@@ -134,7 +134,7 @@ cdef size_t check_header(const char* packet) except 0:
     if header.envelope.checksum != checksum_envelope(packet, sizeof(Header)):
         raise ProtocolError("a frame's header fails its checksum")
     if not (
-        DATA <= header.envelope.kind <= ROLL
+        DATA <= header.envelope.kind <= ALARM
         and 1 <= header.count <= MAX_COUNT
         and header.payload <= MAX_PAYLOAD
         and (header.stride == RAGGED or <uint64_t>header.stride * header.count == header.payload)
