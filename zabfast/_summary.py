@@ -165,5 +165,9 @@ def decode_entry(frame: Frame, kind: type[T]) -> T:
         raise ProtocolError(f"an entry's {kind.__name__.lower()} is malformed: {error}") from None
 
 
+def sessions_ended_by(frame: Frame) -> tuple[int, ...]:
+    return decode_entry(frame, Roll).ended if frame.kind == ROLL else ()
+
+
 def decode_trim(frame: Frame) -> int:
     return int.from_bytes(frame.data, "little")

@@ -10,12 +10,15 @@ from support.embedding import configs
 from support.waiting import until
 
 import zabfast
+import zabfast.recipes
 import zabfast.testing
 
 DOCS = Path(__file__).parents[2] / "docs"
 REFERENCE = (DOCS / "reference.md").read_text()
 PUBLIC = {
-    name: getattr(module, name) for module in (zabfast, zabfast.testing) for name in module.__all__
+    name: getattr(module, name)
+    for module in (zabfast, zabfast.recipes, zabfast.testing)
+    for name in module.__all__
 }
 CLASSES = [
     name
@@ -44,7 +47,8 @@ def test_a_class_s_section_has_every_member_with_its_real_parameters(name):
     assert {each for each in members if each[0] != "_"} - names_in(section) == set()
     for method, listed in re.findall(r"\| `(?:await )?(\w+)\((.*?)\)`", section):
         real = list(inspect.signature(getattr(cls, method)).parameters)[1:]
-        assert [each for each in re.findall(r"(?:^|, )\**(\w+)", listed) if each != "stale"] == real
+        given = re.findall(r"(?:^|, )\**(\w+)", listed)
+        assert [each for each in given if each != "stale" or each in real] == real
 
 
 def test_the_guide_s_code_runs(tmp_path, capsys):

@@ -5,7 +5,6 @@ from collections import deque
 from zabfast._client_sessions import MAX_SESSIONS, Result, Roll
 from zabfast._clients import messages as m
 from zabfast._clients.guest import Guest, Tables
-from zabfast._driver.leases import FULL
 from zabfast._driver.machines import applies_batches
 from zabfast._driver.replica import Replica
 from zabfast._net.link import Link, descriptors_of
@@ -158,5 +157,5 @@ class Desk:
         if not replica.takes_clients:
             return "clients can write once every member has been upgraded"
         if len(replica.client_sessions.leases) >= MAX_SESSIONS:
-            return FULL
+            return f"the cluster has its limit of {MAX_SESSIONS:,} client sessions"
         return None

@@ -20,7 +20,7 @@ from zabfast._native.wire.frame import ALARM, DATA, ROLL, Frame
 from zabfast._native.wire.parts import Part
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.faults import TooLarge
-from zabfast._summary import Digests, LogSummary
+from zabfast._summary import Digests, LogSummary, sessions_ended_by
 from zabfast.errors import OutcomeUnknown, Stopped
 from zabfast.machine import DurableMachine, StateMachine
 from zabfast.replicated import Replicated, keeper_of
@@ -247,7 +247,7 @@ class HostedReplicated(Hosted):
 
     def _run_deferred(self, frame: Frame) -> None:
         zxid, keeper = frame.last, self.keeper
-        for call in keeper.deferred(frame):
+        for call in keeper.deferred(frame, sessions_ended_by(frame)):
             self.changed_at = zxid
             if zxid in self._skipped:
                 log.warning("skipping a call that was due at entry %s", show(zxid))

@@ -17,7 +17,7 @@ from zabfast._summary import LogSummary
 from zabfast.errors import NotCommitted, Stopped
 
 _GATHER_SECONDS = 0.02  # renewals that come this close together share one question to a quorum
-FULL = f"the cluster has its limit of {MAX_SESSIONS:,} client sessions"
+_FULL = f"no session was opened, as the cluster has its limit of {MAX_SESSIONS:,}"
 
 
 class Leases:
@@ -64,7 +64,7 @@ class Leases:
                 if self._is_open(zxid, lease.token):
                     future.set_result(zxid)
                 else:
-                    future.set_exception(NotCommitted(FULL))
+                    future.set_exception(NotCommitted(_FULL))
         self._answer_ended()
 
     def on_renewed(self, reply: Renewed) -> None:
@@ -109,7 +109,7 @@ class Leases:
         if applied.membership.format == 1:
             future.set_exception(NotCommitted("sessions need every member to be upgraded"))
         elif len(applied.clients.leases) >= MAX_SESSIONS:
-            future.set_exception(NotCommitted(FULL))
+            future.set_exception(NotCommitted(_FULL))
         else:
             self._submit(ChangeRoll(Roll(lease)))
 

@@ -14,7 +14,6 @@ from copy import deepcopy
 from random import Random
 from typing import Any
 
-from zabfast._client_sessions import Roll
 from zabfast._native.cpython_internals.scope import Scope
 from zabfast._native.wire.frame import ALARM, Frame
 from zabfast._replicated import image
@@ -25,7 +24,6 @@ from zabfast._replicated.image import Fields, Image
 from zabfast._replicated.indexes import BY_COMMANDS, FROM_OUTSIDE, is_index
 from zabfast._replicated.schema import Schema, schema_of
 from zabfast._replicated.values import decode_value, encode_value
-from zabfast._summary import decode_entry
 
 
 class _Unmigrated:
@@ -120,13 +118,13 @@ class Keeper(Runner):
         if self.topics is not None:
             self.topics.append(topic)
 
-    def deferred(self, frame: Frame) -> Iterator[bytes]:
+    def deferred(self, frame: Frame, ended: tuple[int, ...]) -> Iterator[bytes]:
         """The calls that are due at an alarm or a roll, each made ready for `run_deferred`."""
         due: list[tuple[int | None, Iterator[bytes]]]
         if frame.kind == ALARM:
             due = [(None, self.agenda.take_due(frame.time))]
         else:
-            due = [(id, self.agenda.take_ended(id)) for id in decode_entry(frame, Roll).ended]
+            due = [(id, self.agenda.take_ended(id)) for id in ended]
         self.generator = None
         for session, calls in due:
             for call in calls:

@@ -1,7 +1,8 @@
 """Each recipe is written once, for asyncio. Given a blocking node or client, its calls block."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from functools import partial, update_wrapper
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from zabfast import BlockingCaller, Caller
@@ -29,7 +30,12 @@ class either(Generic[P, R]):
 
     def __init__(self, method: Callable[Concatenate[Any, Async, P], Coroutine[Any, Any, R]]):
         self._method = method
-        update_wrapper(self, method)  # type: ignore[arg-type]
+        self.__doc__, signature = method.__doc__, inspect.signature(method)
+        itself, _, *others = signature.parameters.values()
+        self.__signature__ = signature.replace(parameters=[itself, *others])
+
+    def __call__(self, recipe: Recipe[Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return self._bound_to(recipe)(*args, **kwargs)
 
     @overload
     def __get__(self, recipe: None, cls: type) -> Self: ...
@@ -38,8 +44,9 @@ class either(Generic[P, R]):
     @overload
     def __get__(self, recipe: Recipe[Blocking], cls: type) -> Callable[P, R]: ...
     def __get__(self, recipe: Recipe[Any] | None, cls: type) -> Any:
-        if recipe is None:
-            return self
+        return self if recipe is None else self._bound_to(recipe)
+
+    def _bound_to(self, recipe: Recipe[Any]) -> Callable[..., Any]:
         owner, method = recipe._owner, self._method
         if isinstance(owner, BlockingCaller):
             return lambda *args, **kwargs: owner.run(lambda it: method(recipe, it, *args, **kwargs))

@@ -15,7 +15,7 @@ from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import ALARM, DATA, MEMBERSHIP, ROLL, Frame
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.image import AGENDA
-from zabfast._summary import decode_entry
+from zabfast._summary import decode_entry, sessions_ended_by
 from zabfast.machine import StateMachine
 from zabfast.replicated import Replicated, keeper_of
 
@@ -105,7 +105,7 @@ def _apply(machine: StateMachine, frame: Frame, sessions: ClientSessions) -> Seq
         keeper = keeper_of(machine)
         keeper.open_sessions = sessions.leases
         if frame.kind in (ALARM, ROLL):
-            for call in keeper.deferred(frame):
+            for call in keeper.deferred(frame, sessions_ended_by(frame)):
                 with suppress(Exception):
                     keeper.run_deferred(machine, call)
             return ()

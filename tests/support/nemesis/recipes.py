@@ -10,9 +10,8 @@ from support.nemesis.drift import Typed
 from support.nemesis.remote import RemoteClients
 
 import zabfast
-from zabfast._client_sessions import Roll
-from zabfast._native.wire.frame import ALARM, ROLL
-from zabfast._summary import decode_entry
+from zabfast._native.wire.frame import ALARM
+from zabfast._summary import sessions_ended_by
 from zabfast.recipes import Coordination, Lock, Queue, Registry
 from zabfast.replicated import keeper_of
 
@@ -251,7 +250,7 @@ class Users(RemoteClients):
 
     def _on_engine_entry(self, host, frame):
         self._count("timer", frame.kind == ALARM)
-        ended = decode_entry(frame, Roll).ended if frame.kind == ROLL else ()
+        ended = sessions_ended_by(frame)
         for session in self.sessions if ended else ():
             if session.id in ended:
                 self._count("session ended", True)
