@@ -18,10 +18,15 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its support package
 
-from rig import clients, curves, report, rows, targets, wide
+from rig import clients, curves, recipes, report, rows, targets, wide
 from rig.figures import Bench
 
-SETS = {"targets": targets.ROWS, "wide": wide.ROWS, "clients": clients.ROWS}
+SETS = {
+    "targets": targets.ROWS,
+    "wide": wide.ROWS,
+    "clients": clients.ROWS,
+    "recipes": recipes.ROWS,
+}
 
 
 def parse() -> argparse.Namespace:
@@ -35,6 +40,7 @@ def parse() -> argparse.Namespace:
     add("names", nargs="*", metavar="ROW", help="only these rows")
     add("--wide", action="store_true", help="the wide rows, in place of those with targets")
     add("--clients", action="store_true", help="the rows of clients, beside Valkey and etcd")
+    add("--recipes", action="store_true", help="the rows of recipes, beside kazoo and Valkey")
     add("--all", action="store_true", help="every table, with one run of the wide rows")
     add("--plot", type=Path, metavar="FILE", help="latency against throughput, as PNG or SVG")
     add("--runs", type=int, default=3, help="runs to take the median of (3)")

@@ -90,7 +90,7 @@ def _etcd_leader(ports: list[int]) -> int | None:
 
 
 @contextlib.contextmanager
-def _serving(bench: Bench, store: str) -> Iterator[tuple[str, Callable[[int], None]]]:
+def serving(bench: Bench, store: str) -> Iterator[tuple[str, Callable[[int], None]]]:
     """The address to use, and a check that so many calls were applied."""
     with (
         bench.scratch() as root,
@@ -100,22 +100,27 @@ def _serving(bench: Bench, store: str) -> Iterator[tuple[str, Callable[[int], No
 
 
 @contextlib.asynccontextmanager
+async def valkey_client(address: str) -> AsyncIterator[Any]:
+    import glide
+
+    host, port = address.split(":")
+    settings = glide.GlideClientConfiguration(
+        [glide.NodeAddress(host, int(port))], request_timeout=10_000, inflight_requests_limit=2000
+    )
+    valkey = await glide.GlideClient.create(settings)
+    yield valkey
+    await valkey.close()
+
+
+@contextlib.asynccontextmanager
 async def _connected(store: str, address: str) -> AsyncIterator[Write]:
     host, port = address.split(":")
     if store == "zabfast":
         async with zabfast.Client(address, Stored) as client:
             yield partial(client.call, Stored.put)
     elif store == "valkey":
-        import glide
-
-        settings = glide.GlideClientConfiguration(
-            [glide.NodeAddress(host, int(port))],
-            request_timeout=10_000,
-            inflight_requests_limit=2000,
-        )
-        valkey = await glide.GlideClient.create(settings)
-        yield valkey.set
-        await valkey.close()
+        async with valkey_client(address) as valkey:
+            yield valkey.set
     else:
         import aetcd
 
@@ -123,9 +128,7 @@ async def _connected(store: str, address: str) -> AsyncIterator[Write]:
             yield etcd.put
 
 
-async def _sustain(
-    calls: list[Callable[[], Awaitable[Any]]], seconds: float
-) -> tuple[Figures, int]:
+async def sustain(calls: list[Callable[[], Awaitable[Any]]], seconds: float) -> tuple[Figures, int]:
     """A task for each of `calls` awaits it again and again. Gives how many there were in all."""
     done, running, latencies = 0, True, []
 
@@ -151,9 +154,9 @@ def tasks(bench: Bench, store: str, count: int) -> Figures:
     async def load(address: str) -> tuple[Figures, int]:
         async with _connected(store, address) as write:
             calls = [partial(write, b"k%d" % n, jobs.ENTRY) for n in range(count)]
-            return await _sustain(calls, bench.seconds)
+            return await sustain(calls, bench.seconds)
 
-    with _serving(bench, store) as (address, check):
+    with serving(bench, store) as (address, check):
         figures, calls = uvloop.run(load(address))
         check(calls)
         return figures
@@ -186,7 +189,7 @@ def blocking(bench: Bench, store: str, count: int) -> Figures:
     """That many processes, with one call at a time each."""
     context = multiprocessing.get_context("spawn")
     barrier, results = context.Barrier(count), context.Queue()
-    with _serving(bench, store) as (address, check), contextlib.ExitStack() as stack:
+    with serving(bench, store) as (address, check), contextlib.ExitStack() as stack:
         for _ in range(count):
             caller = context.Process(
                 target=_block, args=(store, address, bench.seconds, barrier, results)
@@ -207,7 +210,7 @@ def bulk(bench: Bench) -> Figures:
     async def load(address: str) -> tuple[Figures, int]:
         async with zabfast.Client(address) as client:
             calls = [partial(client.propose_many, rows)] * arrays.CALLERS
-            return await _sustain(calls, bench.seconds)
+            return await sustain(calls, bench.seconds)
 
     with bench.scratch() as root, Cluster(root, Setup(arrays.EachBatch)) as cluster:
         figures, calls = uvloop.run(load(cluster.address(cluster.roles()[0])))
