@@ -79,7 +79,7 @@ class Leases:
             self._send_opening(future, lease)
         if self._ending:
             self._submit(ChangeRoll(Roll(ended=tuple(self._ending.values()))))
-        for number, asked in self._renewing.items():
+        for number, asked in list(self._renewing.items()):  # a lone voter answers at once
             self._submit(Renew(number, tuple(asked.values())))
 
     def stop(self, error: Stopped) -> None:
