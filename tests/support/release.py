@@ -12,6 +12,13 @@ COMMIT = "a6f6d81323eb617642032422b2e8bb993862bfd1"
 _GIT = ["git", "-C", Path(__file__).parent.parent.parent]
 
 
+def archive(file, *paths):
+    """Writes a tar file with these paths, or all, under source/."""
+    if not shutil.which("git") or subprocess.call([*_GIT, "cat-file", "-e", COMMIT]):
+        pytest.skip(f"there is no git history here to take commit {COMMIT[:7]} from")
+    subprocess.check_call([*_GIT, "archive", "--prefix=source/", "-o", file, COMMIT, *paths])
+
+
 def previous_python(cache):
     """An interpreter that has it. PREVIOUS_RELEASE_PYTHON may name one, to save the build."""
     if given := os.getenv("PREVIOUS_RELEASE_PYTHON"):
@@ -19,11 +26,8 @@ def previous_python(cache):
     home = cache.mkdir(f"release-{COMMIT[:7]}-{sys.implementation.cache_tag}")
     python, built = home / "bin" / "python", home / "built"
     if not (built.exists() and python.exists()):
-        if not shutil.which("git") or subprocess.call([*_GIT, "cat-file", "-e", COMMIT]):
-            pytest.skip(f"there is no git history here to build commit {COMMIT[:7]} from")
-        source = home / "source.tar"
         subprocess.check_call([sys.executable, "-m", "venv", "--clear", home])
-        subprocess.check_call([*_GIT, "archive", "--prefix=source/", "-o", source, COMMIT])
+        archive(source := home / "source.tar")
         subprocess.check_call([python, "-m", "pip", "install", "--quiet", source])
         built.touch()
     return str(python)
