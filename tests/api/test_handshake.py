@@ -109,15 +109,24 @@ def test_what_a_transport_still_holds_is_neither_overwritten_nor_large():
     assert near.deliver(far) == payloads
 
 
-def test_channels_that_share_a_thread_can_leave_their_packets_for_later():
+@pytest.mark.parametrize("size", [10, 20_000, 100_000])
+def test_channels_that_share_a_thread_can_leave_their_packets_for_later(size):
     pairs = connected(), connected()
     for turn in range(3):
         for index, (near, far) in enumerate(pairs):
-            near.channel.write(pack(bytes([turn, index]) * 20_000))
+            near.channel.write(pack(bytes([turn, index]) * size))
             near.feed(far)
     for index, (_, far) in enumerate(pairs):
-        expected = [bytes([turn, index]) * 20_000 for turn in range(3)]
+        expected = [bytes([turn, index]) * size for turn in range(3)]
         assert list(iter(far.channel.take, None)) == expected
+
+
+def test_a_channel_that_has_read_everything_gives_the_landing_back():
+    near, far = connected()
+    landing = far.channel.space()
+    near.channel.write(pack(bytes(1_000_000)))
+    assert near.deliver(far)
+    assert far.channel.space() is landing
 
 
 def test_what_came_before_a_close_is_taken_first():

@@ -41,7 +41,6 @@ class Context(SSL.Context):
         self.set_min_proto_version(SSL.TLS1_3_VERSION)
         self.set_cipher_list(b"DEFAULT:@SECLEVEL=2")  # no weak keys or hashes in certificates
         self.set_tls13_ciphersuites(_SUITES)
-        self.set_mode(SSL.MODE_RELEASE_BUFFERS)  # a quiet link holds little memory
         self.set_options(SSL.OP_NO_TICKET)  # with no cache either, no session can be resumed
         self.set_session_cache_mode(SSL.SESS_CACHE_OFF)
 

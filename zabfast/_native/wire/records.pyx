@@ -7,10 +7,11 @@ getting the GIL back from a busy thread takes milliseconds.
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
 from cpython.ref cimport _Py_REFCNT
-from libc.stdint cimport uint64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 
 from zabfast._native.wire.frame cimport allocate
 
@@ -28,7 +29,9 @@ cdef enum:
 ctypedef int (*Transfer)(void* handle, const char* data, int size) noexcept
 ctypedef int (*GetError)(void* ssl, int result) noexcept
 ctypedef long (*GetData)(void* bio, char** data) noexcept
-ctypedef uint64_t (*ClearMode)(void* ssl, uint64_t mode) noexcept
+ctypedef void* (*NewBio)(const char* data, int size) noexcept
+ctypedef long (*SetEof)(void* bio, int result) noexcept
+ctypedef void (*SetBio)(void* ssl, void* incoming, void* outgoing) noexcept
 ctypedef void (*Clear)() noexcept
 
 
@@ -43,32 +46,36 @@ cdef void* function(str name) except NULL:
 cdef Transfer SSL_read = <Transfer>function("SSL_read")
 cdef Transfer SSL_write = <Transfer>function("SSL_write")
 cdef Transfer BIO_read = <Transfer>function("BIO_read")
-cdef Transfer BIO_write = <Transfer>function("BIO_write")
+cdef NewBio BIO_new_mem_buf = <NewBio>function("BIO_new_mem_buf")
+cdef SetEof BIO_set_mem_eof_return = <SetEof>function("BIO_set_mem_eof_return")
+cdef SetBio SSL_set_bio = <SetBio>function("SSL_set_bio")
 cdef GetData BIO_get_mem_data = <GetData>function("BIO_get_mem_data")
 cdef GetError SSL_get_error = <GetError>function("SSL_get_error")
-cdef ClearMode SSL_clear_mode = <ClearMode>function("SSL_clear_mode")
 cdef Clear ERR_clear_error = <Clear>function("ERR_clear_error")
 cdef int SSL_ERROR_WANT_READ = _openssl.lib.SSL_ERROR_WANT_READ
-cdef uint64_t SSL_MODE_RELEASE_BUFFERS = _openssl.lib.SSL_MODE_RELEASE_BUFFERS
 
 
 @cython.final
 @cython.internal
 cdef class Buffers:
-    """A thread's channels share these, so they stay in the CPU's cache."""
+    """A thread's channels share these, so they stay in the CPU's cache.
 
-    cdef bytearray landing  # where encrypted bytes arrive. They move on at once
-    cdef object landing_view
+    One that is still held, by a channel with bytes unread or a transport with bytes unsent, is left
+    to its holder and replaced. So a small amount never goes in one that it would keep alive.
+    """
+
+    cdef object landing  # a view, where encrypted bytes arrive
     cdef bytearray spare
 
     def __cinit__(self):
-        self.landing, self.spare = allocate(LANDING_BYTES), bytearray()
-        self.landing_view = memoryview(self.landing)
+        self.landing, self.spare = memoryview(allocate(LANDING_BYTES)), bytearray()
+
+    cdef object free_landing(self):
+        if _Py_REFCNT(<PyObject*>PyMemoryView_GET_BUFFER(self.landing).obj) > 1:
+            self.landing = memoryview(allocate(LANDING_BYTES))
+        return self.landing
 
     cdef bytearray lend(self, Py_ssize_t size):
-        """A transport holds on to what it could not send at once. So the spare is lent only if
-        nobody holds it, and only for what fills half of it.
-        """
         if size < RECORD_BYTES:
             return allocate(size)
         if _Py_REFCNT(<PyObject*>self.spare) > 1 or not size <= len(self.spare) <= 2 * size:
@@ -98,6 +105,7 @@ cdef class Records:
     cdef void* ssl
     cdef void* incoming
     cdef void* outgoing
+    cdef object arrived  # owns the bytes that `incoming` has yet to give
     cdef object inbox, send, explain
     cdef bint has_more  # OpenSSL may hold bytes that the inbox has not had
     cdef public object failure
@@ -106,6 +114,7 @@ cdef class Records:
         self.connection, self.inbox, self.send, self.explain = connection, inbox, send, explain
         self.ssl = address(connection._ssl)
         self.incoming, self.outgoing = address(connection._into_ssl), address(connection._from_ssl)
+        connection._into_ssl = None  # `filled` will free it
 
     def write(self, packet):
         """Does nothing after a failure, which `take` reports."""
@@ -122,15 +131,24 @@ cdef class Records:
             self.send(wire)
 
     def space(self):
-        return buffers().landing_view
+        return buffers().free_landing()
 
     def filled(self, int count):
-        cdef bytearray landing = buffers().landing
+        """OpenSSL reads a large amount where it has landed."""
         if not 0 <= count <= LANDING_BYTES:
             raise ValueError("more bytes than there was space")
-        if BIO_write(self.incoming, landing, count) != count:
+        arrived = buffers().landing.obj
+        cdef char* unread
+        cdef long left = BIO_get_mem_data(self.incoming, &unread)
+        if left or count < LANDING_BYTES // 4:
+            arrived = unread[:left] + PyBytes_FromStringAndSize(arrived, count)
+            count = len(arrived)
+        cdef void* incoming = BIO_new_mem_buf(arrived, count)
+        if incoming == NULL:
             raise MemoryError
-        self.has_more = True
+        BIO_set_mem_eof_return(incoming, -1)  # its end is not the connection's
+        SSL_set_bio(self.ssl, incoming, self.outgoing)
+        self.incoming, self.arrived, self.has_more = incoming, arrived, True
 
     def take(self):
         """What came before a failure is given first: it may say why the other end left."""
@@ -153,7 +171,6 @@ cdef class Records:
             if count <= 0:
                 self.failure = self.explain(count)
                 return 0
-            self.note(count)
             done += count
             used += self.collect(wire, used)
         self.send(memoryview(wire)[:used])
@@ -171,14 +188,10 @@ cdef class Records:
                 if SSL_get_error(self.ssl, count) != SSL_ERROR_WANT_READ:
                     self.failure = self.explain(count)
                 break
-            self.note(count)
             used += count
+        if not BIO_get_mem_data(self.incoming, &data):
+            self.arrived = None
         return used
-
-    cdef void note(self, int record_size) noexcept:
-        """Quiet links free OpenSSL's buffers after each record. A busy one keeps its 33 KiB."""
-        if record_size == RECORD_BYTES:
-            SSL_clear_mode(self.ssl, SSL_MODE_RELEASE_BUFFERS)
 
     cdef int collect(self, bytearray wire, Py_ssize_t offset) except -1:
         cdef char* data
