@@ -14,7 +14,7 @@ from zabfast.zookeeper.tree.store cimport CONFIG, ROOT, Frozen, Tree
 from zabfast.zookeeper.tree.znode cimport Stat, Znode, data_of, new_znode, path_of
 from zabfast.zookeeper.wire.jute cimport (
     Buffer, Reader, Span, contents, copied, put_int, put_long, put_span, read_count, read_int,
-    read_long, read_span, reader, span,
+    read_long, read_span, reader, span, store_int,
 )
 from zabfast.zookeeper.wire.paths cimport is_valid
 
@@ -31,6 +31,7 @@ cdef class Snapshot:
 
     cdef Tree tree
     cdef Frozen frozen
+    cdef Buffer out  # one block at a time, so that each reuses the memory of the last
     cdef bytes head
     cdef dict acl_numbers
     cdef Py_ssize_t vacancies
@@ -38,6 +39,8 @@ cdef class Snapshot:
     def __init__(self, State state):
         cdef Buffer out = Buffer()
         cdef Session session
+        self.out = out
+        put_int(out, 0)
         put_long(out, state.zxid)
         put_int(out, len(state.sessions))
         for session in state.sessions.values():
@@ -46,7 +49,7 @@ cdef class Snapshot:
             put_long(out, session.touched)
             put_int(out, session.timeout)
             put_span(out, span(session.password_hash))
-        self.head = MAGIC + block(out)
+        self.head = MAGIC + take_block(out)
         self.acl_numbers = {}
         self.tree = state.tree
         self.frozen = self.tree.freeze()
@@ -55,22 +58,22 @@ cdef class Snapshot:
         return self
 
     def __next__(self):
-        cdef Buffer out = Buffer()
+        cdef Buffer out = self.out
         cdef const Znode* node
         if self.frozen is None:
             raise StopIteration
         if self.head is not None:
             head, self.head = self.head, None
             return head
-        while self.frozen.reached < self.frozen.end and out.size < BLOCK_BYTES:
+        while self.frozen.reached < self.frozen.end and out.size < 4 + BLOCK_BYTES:
             node = self.tree.next_frozen(self.frozen)
             if node:
                 self._put_znode(out, node)
             else:
                 self.vacancies += 1
-        if out.size == 0:
+        if out.size == 4:
             self.close()
-        return block(out)
+        return take_block(out)
 
     def __del__(self):
         self.close()
@@ -78,7 +81,7 @@ cdef class Snapshot:
     def close(self):
         if self.frozen is not None:
             self.tree.frozen_views.remove(self.frozen)
-            self.tree = self.frozen = None
+            self.tree = self.frozen = self.out = None
 
     cdef int _put_znode(self, Buffer out, const Znode* node) except -1:
         cdef Acl acl = <Acl>node.acl
@@ -160,8 +163,12 @@ cdef int load_znode(Tree tree, Reader* source, list acls) except -1:
     return tree.load(new_znode(path, data, acls[number], &stat))
 
 
-cdef bytes block(Buffer out):
-    return out.size.to_bytes(4, "big") + copied(contents(out))
+cdef bytes take_block(Buffer out):
+    """`out` starts with four bytes of room for the block's size, and is left with only those."""
+    store_int(out.data, out.size - 4)
+    cdef bytes block = copied(contents(out))
+    out.size = 4
+    return block
 
 
 cdef bytes next_block(stream):
