@@ -181,7 +181,8 @@ async def test_a_storm_of_events_leaves_in_turns_and_ahead_of_later_replies():
     bystander, first = await rig.connect(), watchers[0]
     owner.send(request("closeSession"))
     first.send(request("create", "/after", b"", OPEN_ACL, 0), request("exists", "/after", False))
-    await asyncio.sleep(0)
+    while not rig.service.node.proposals:
+        await asyncio.sleep(0)
     rig.commit(rig.service.node.proposals.popleft()[0], rig.service)
     assert 0 < len(first.received) < 1000 * 44
     bystander.send(request("ping"))

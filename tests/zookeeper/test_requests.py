@@ -1,12 +1,16 @@
 """What each request does to the tree, and which error comes first."""
 
+import asyncio
 import base64
 import hashlib
+import itertools
 from random import Random
 
 import pytest
 from support.zkrig import Rig
 from support.zkwire import OPEN_ACL, Reply, Request, Stat, request
+
+from zabfast.zookeeper.connection import outbox
 
 NOBODY = [(0, "world", "anyone")]
 
@@ -284,6 +288,28 @@ async def test_a_turn_makes_one_proposal_and_one_write_a_connection(rig):
     rig.service.node.cut_off = False
     await rig.run()
     assert [(client.writes, len(client.messages())) for client in clients] == [(1, 20)] * 3
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "seconds", "sizes"),
+    [
+        pytest.param([1, 1], 0, [1, 1], id="a lone write goes at once"),
+        pytest.param([2, 1, 1], 0, [4], id="a stream gathers"),
+        pytest.param([2, 0, 1], 0, [2, 1], id="a gap ends it"),
+        pytest.param([2] * 8, 0, [10, 6], id="turns are bounded"),
+        pytest.param([2, 2], 0.002, [2, 2], id="time is bounded"),
+    ],
+)
+async def test_writes_gather_while_each_turn_brings_more(
+    rig, client, monkeypatch, arrivals, seconds, sizes
+):
+    rig.service.node.cut_off = True
+    monkeypatch.setattr(outbox, "monotonic", itertools.count(0, seconds).__next__)
+    for count in arrivals:
+        client.send(*[request("setData", "/", b"", -1)] * count)
+        await asyncio.sleep(0)
+    await rig.run()
+    assert [len(entries) for entries, _ in rig.service.node.proposals] == sizes
 
 
 async def test_every_path_is_found_as_thousands_come_and_go():

@@ -13,6 +13,9 @@ cdef class Outbox:
     cdef list claims
     cdef list stalled
     cdef bint scheduled
+    cdef double scheduled_at
+    cdef int turns  # for which it has gathered
+    cdef Py_ssize_t gathered  # entries, at the end of the last of those
     cdef object waiting
     cdef bint full
     cdef Py_ssize_t in_flight
@@ -23,4 +26,5 @@ cdef class Outbox:
     cdef int touch(self, tuple claim) except -1
     cdef int _end_proposal(self) except -1
     cdef int _schedule(self) except -1
+    cdef bint _gathers_on(self) except -1
     cdef bint _propose_next(self) except -1

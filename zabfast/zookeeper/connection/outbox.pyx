@@ -1,4 +1,4 @@
-"""Gathers the entries of all connections, in order, into one proposal for each turn of the loop.
+"""Gathers the entries of all connections, in order, into few proposals.
 
 Whatever the engine has taken goes through in order, however long that takes. So the outbox gives it
 only a *window* of writes, as much as commits in a quarter of a second. Handshakes and touches pass
@@ -8,6 +8,7 @@ the writes that wait here, and a session does not expire behind other clients' d
 import asyncio
 from collections import deque
 from functools import partial
+from time import monotonic
 
 from zabfast import Stopped
 from zabfast.zookeeper.sessions import entries
@@ -20,10 +21,12 @@ from zabfast.zookeeper.connection.channel cimport now
 cdef enum:
     PROPOSAL_BYTES = 1024 * 1024
     MAX_PROPOSALS = 4
+    GATHERING_TURNS = 4
     MIN_WINDOW = 2 * 1024 * 1024
     MAX_WINDOW = 16 * 1024 * 1024
 
 cdef double WINDOW_SECONDS = 0.25
+cdef double GATHERING_SECONDS = 0.001
 
 
 @cython.final
@@ -69,11 +72,29 @@ cdef class Outbox:
 
     cdef int _schedule(self) except -1:
         if not self.scheduled:
-            self.scheduled = True
+            self.scheduled, self.scheduled_at = True, monotonic()
             self.loop.call_soon(self._propose)
         return 0
 
+    cdef bint _gathers_on(self) except -1:
+        """Whether to wait one more turn of the loop, which it does only while each brings writes.
+
+        A turn costs far less than a proposal's messages and syncs. A lone write never waits.
+        """
+        if (
+            len(self.entries) > max(self.gathered, 1)
+            and self.turns < GATHERING_TURNS
+            and monotonic() < self.scheduled_at + GATHERING_SECONDS
+        ):
+            self.gathered, self.turns = len(self.entries), self.turns + 1
+            return True
+        self.gathered = self.turns = 0
+        return False
+
     def _propose(self):
+        if self._gathers_on():
+            self.loop.call_soon(self._propose)
+            return
         if self.claims:
             self.urgent.append(entries.touch(self.claims))
             self.claims = []
