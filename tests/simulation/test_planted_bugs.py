@@ -58,7 +58,7 @@ BUGS = {
         (Context, "notification", "min(log.applied.zxid, log.durable)", "log.applied.zxid")
     ],
     "a ring that lets go of what is not yet written": [
-        (Store, "append", "min(self.applied.zxid, self._journal.durable)", "self.applied.zxid")
+        (Store, "append", "min(applied, durable)", "applied")
     ],
     "an early commit of what the leader has yet to write": [
         (Broadcast, "on_durable", "tell_durable(self._durable)", "tell_durable(self._last)")

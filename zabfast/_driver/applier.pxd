@@ -15,10 +15,11 @@ cdef class Applier:
     cdef readonly bint reading
     cdef Store _store
     cdef Backlog _backlog
-    cdef object _machine, _session, _snapshotter, _clients, _reader, _frames
+    cdef list _frames
+    cdef object _machine, _session, _snapshotter, _clients, _reader
     cdef object _clock, _trace, _pulse
 
-    @cython.locals(store=Store)
-    cpdef run(self, zxid_t through)
+    @cython.locals(store=Store, frame=Frame)
+    cpdef zxid_t run(self, zxid_t applied, zxid_t through) except? 0
 
     cdef _apply(self, Frame frame)

@@ -1,12 +1,11 @@
 """Feeds committed frames, and snapshots, to the state machine."""
 
-from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 
 from zabfast._driver.backlog import Backlog
 from zabfast._driver.client_work import ClientWork
-from zabfast._driver.host import Host
+from zabfast._driver.events import Events
 from zabfast._driver.hosted import Hosted, HostedDurable
 from zabfast._driver.session import OwnSession
 from zabfast._driver.snapshotter import Snapshotter
@@ -14,6 +13,7 @@ from zabfast._identity import Fault
 from zabfast._native.histogram import Histogram
 from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA, ROLL, Frame
 from zabfast._native.wire.zxid import show
+from zabfast._storage.reader import READ_BYTES
 from zabfast._storage.snapshot import SnapshotReader, SnapshotWriter
 from zabfast._storage.store import Store
 from zabfast.errors import ConfigError
@@ -32,13 +32,13 @@ class Applier:
         session: OwnSession,
         snapshotter: Snapshotter,
         clients: ClientWork,
-        host: Host,
+        events: Events,
         pulse: Callable[[], None],
     ) -> None:
         self._machine, self._store, self._backlog, self._session = machine, store, backlog, session
         self._snapshotter, self._clients = snapshotter, clients
-        self._clock, self._trace, self._pulse = host.scheduler.time, host.trace, pulse
-        self._frames: deque[Frame] = deque()
+        self._clock, self._trace, self._pulse = events.monotonic, events.trace, pulse
+        self._frames: list[Frame] = []  # the next is last
         self._reader = store.reader()
         self.on_engine_entry: Callable[[Frame], None] = lambda frame: None
         self.on_restored: Callable[[], None] = lambda: None
@@ -65,23 +65,30 @@ class Applier:
             )
         return 0
 
-    def run(self, through: int) -> None:
-        """Apply towards `through`, but only for a moment: the loop has a protocol to run."""
-        store, frames = self._store, self._frames
-        if store.applied.zxid < store.snapshot_zxid:
+    def run(self, applied: int, through: int) -> int:
+        """Apply towards `through`, but only for a moment: the loop has a protocol to run.
+
+        Gives how far it has come.
+        """
+        store = self._store
+        if applied < store.snapshot_zxid:
             self._restore()
-        elif not store.applied.zxid:
+            applied = store.snapshot_zxid
+        elif not applied:
             self.follow_founders()
-        if not frames and store.applied.zxid >= store.cached_after:
-            frames.extend(store.read(store.applied.zxid, through))
-        elif not frames and not self.reading and store.applied.zxid < through:
+        if not self._frames and applied >= store.ring.base:
+            self._frames = store.ring.read(applied, through, READ_BYTES)[::-1]
+        elif not self._frames and not self.reading and applied < through:
             self.reading = True
-            self._reader.frames(store.applied.zxid, through, self._on_read)
-        deadline = self._clock() + _SLICE_SECONDS
-        while frames:
-            self._apply(frames.popleft())
-            if frames and self._clock() > deadline:
-                return
+            self._reader.frames(applied, through, self._on_read)
+        deadline = self._clock() + _SLICE_SECONDS if len(self._frames) > 1 else 0
+        while self._frames:
+            frame = self._frames.pop()
+            self._apply(frame)
+            applied = frame.last
+            if self._frames and self._clock() > deadline:
+                break
+        return applied
 
     def follow_founders(self) -> None:
         if self._machine:
@@ -146,7 +153,7 @@ class Applier:
     def _on_read(self, frames: list[Frame]) -> None:
         self.reading = False
         if frames and frames[0].previous == self._store.applied.zxid:
-            self._frames.extend(frames)
+            self._frames = frames[::-1]
 
     def _apply(self, frame: Frame) -> None:
         self._trace("apply", frame)

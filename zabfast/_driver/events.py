@@ -5,8 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from zabfast._driver.host import Host
-from zabfast._driver.scheduler import after_turns
+from zabfast._driver.host import Host, Trace
 from zabfast._native.disk.worker import Worker
 from zabfast._protocol.messages import Reply
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Callback
@@ -14,7 +13,9 @@ from zabfast.config import Config
 
 log = logging.getLogger("zabfast")
 
-_IDLE_TURNS = 2  # one for the callers to wake and call again, and then ours
+
+def _untraced(event: str, subject: object = None) -> None:
+    pass
 
 
 class Events:
@@ -32,13 +33,14 @@ class Events:
     ) -> None:
         self._config, self._scheduler = config, host.scheduler
         self._wall, self._random = host.wall, host.random
-        self._halt = halt
+        self._halt, self._call_soon = halt, self._scheduler.call_soon
         self.follow_up: Callback
         self.reap: Callable[[Worker], None]
         self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
         self._ticker: asyncio.Handle | None = None
         self._pulsed = self._scheduler.time()
-        self.reply, self.trace, self.monotonic = reply, host.trace, self._scheduler.time
+        self.reply, self.monotonic = reply, self._scheduler.time
+        self.trace: Trace = host.trace or _untraced
         self.stopped = False
 
     def handle(self, event: Callable[..., object], *args: Any) -> None:
@@ -83,7 +85,8 @@ class Events:
         self._scheduler.call_later(seconds, self.handle, callback)
 
     def when_idle(self, callback: Callback) -> None:
-        after_turns(self._scheduler, _IDLE_TURNS, self.handle, callback)
+        # The callers wake in the next turn, so this runs in the one after.
+        self._call_soon(self._call_soon, self.handle, callback)
 
     def wall_microseconds(self) -> int:
         return int(self._wall() * 1e6)

@@ -24,6 +24,10 @@ _STALL_SECONDS = 5
 _FIRST_CHILD_SECONDS = 60
 
 
+class Trace(Protocol):
+    def __call__(self, event: str, subject: object = None) -> None: ...
+
+
 class Host(Protocol):
     random: Random
     keeps_machines: bool
@@ -35,7 +39,8 @@ class Host(Protocol):
     @property
     def scheduler(self) -> Scheduler: ...
 
-    def trace(self, event: str, subject: object = None) -> None:
+    @property
+    def trace(self) -> Trace | None:
         """Told of a step just before the node takes it. Tests watch a node through this."""
 
     def problem(self) -> str | None:
@@ -67,7 +72,7 @@ def _open_uring() -> Uring | None:
 
 
 class RealHost:
-    keeps_machines = True
+    keeps_machines, trace = True, None
     wall = staticmethod(time.time)
 
     def __init__(self) -> None:
@@ -85,9 +90,6 @@ class RealHost:
     @property
     def scheduler(self) -> Scheduler:
         return LoopScheduler()
-
-    def trace(self, event: str, subject: object = None) -> None:
-        pass
 
     def problem(self) -> str | None:
         return self._busy_threads.problem if self._busy_threads else None

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from zabfast._driver.applier import Applier
+from zabfast._driver.barriers import Barriers
 from zabfast._driver.events import Events
 from zabfast._driver.scheduler import Scheduler
+from zabfast._driver.waiting import Signal
 from zabfast._membership import Membership
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import Frame
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Request
 from zabfast._protocol.peer import Peer
-from zabfast._protocol.ports import Callback
 from zabfast._protocol.role import RoleState
 from zabfast._storage.store import Store
 from zabfast.errors import OutOfDescriptors
@@ -38,14 +39,15 @@ class Pipeline:
         history: History,
         peer: Peer,
         applier: Applier,
-        on_applied: Callback,
+        barriers: Barriers,
+        progress: Signal,
         on_view: Callable[[View], None],
         *,
         waits_for_disk: bool,
     ) -> None:
         self._events, self._scheduler, self._store = events, scheduler, store
         self._history, self._peer, self._applier = history, peer, applier
-        self._on_applied, self._on_view = on_applied, on_view
+        self._barriers, self._progress, self._on_view = barriers, progress, on_view
         self._waits_for_disk, self._resuming = waits_for_disk, False
         self.view = View()
 
@@ -70,10 +72,12 @@ class Pipeline:
         through = self._history.committed
         if self._waits_for_disk:
             through = min(through, store.durable)
-        if store.applied.zxid < through:
-            self._apply(through)
+        applied = store.applied.zxid
+        if applied < through:
+            self._apply(applied, through)
             store.flush()
-        view = peer.role, peer.role.serving, store.tail.membership, store.applied.membership
+        role = peer.role
+        view = role, role.serving, store.tail.membership, store.applied.membership
         if view != self.view:
             before, self.view = self.view, View(*view)
             self._on_view(before)
@@ -82,23 +86,23 @@ class Pipeline:
     def _report_durable(self) -> None:
         applied = self._store.applied.zxid
         # A machine too slow for the ring holds back our acks, or the log would grow for ever.
-        if applied >= self._history.committed or applied >= self._store.cached_after:
+        if applied >= self._history.committed or applied >= self._store.ring.base:
             self._peer.role.stream.on_durable()
 
-    def _apply(self, through: int) -> None:
+    def _apply(self, applied: int, through: int) -> None:
         store = self._store
         # A machine that is behind gets one slice in each turn of the loop. If it got one after
         # each event, the timers would never run, and neither would the heartbeat.
-        if self._resuming and store.applied.zxid >= store.snapshot_zxid:
+        if self._resuming and applied >= store.snapshot_zxid:
             return
-        was_swamped = store.applied.zxid < store.cached_after
+        was_swamped = applied < store.ring.base
         try:
-            self._applier.run(through)
+            applied = self._applier.run(applied, through)
         except OutOfDescriptors:  # for a snapshot, which the next event will try again
             return
-        self._on_applied()
-        has_more = was_swamped or store.applied.zxid < through
-        if has_more and not self._resuming and not self._applier.reading:
+        self._barriers.on_applied()
+        self._progress.notify()
+        if (was_swamped or applied < through) and not self._resuming and not self._applier.reading:
             self._resuming = True
             self._scheduler.call_soon(self._events.handle, self._resume)
 

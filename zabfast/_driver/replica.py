@@ -95,7 +95,7 @@ class Replica:
             is_plain_log=machine is None,
         )
         if contents.was_damaged:
-            host.trace("damage")
+            events.trace("damage")
         self._first_commit = 0 if store.identity.current_epoch else None
 
         opening = Opening(config.id, store.identity.starts[-1].token)
@@ -148,7 +148,7 @@ class Replica:
             config.id, hosted, store, self.scheduler.time, events.handle, self._progress.notify
         )
         self._applier = Applier(
-            hosted, store, backlog, self._session, snapshotter, self.clients, host, self._pulse
+            hosted, store, backlog, self._session, snapshotter, self.clients, events, self._pulse
         )
         self._pipeline = pipeline = Pipeline(
             events,
@@ -157,7 +157,8 @@ class Replica:
             self._history,
             self._peer,
             self._applier,
-            self._on_applied,
+            self._barriers,
+            self._progress,
             self._on_view,
             # After a crash, such a machine's own data would be ahead of the log.
             waits_for_disk=isinstance(hosted, HostedDurable),
@@ -431,10 +432,6 @@ class Replica:
             self._changes.on_reply(reply)
         else:
             self.clients.on_renewed(reply)
-
-    def _on_applied(self) -> None:
-        self._barriers.on_applied()
-        self._progress.notify()
 
     def _on_view(self, old: View) -> None:
         view = self._pipeline.view

@@ -28,12 +28,6 @@ class LoopScheduler:
         self.run: Callable[[Callable[[], None]], None] = operator.call
 
 
-def after_turns(scheduler: Scheduler, turns: int, run: Callback, *args: Any) -> None:
-    """Each turn of the loop but the last only schedules the next."""
-    relay = [scheduler.call_soon] * (turns - 1)
-    scheduler.call_soon(*relay, run, *args)
-
-
 class Alarm:
     """One timer for many deadlines. `expire(now)` deals with the due ones and returns the next."""
 

@@ -1,19 +1,22 @@
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from zabfast._native.broadcast.quorum cimport Quorum
 from zabfast._native.wire.frame cimport Frame
 from zabfast._native.wire.mark cimport Mark
 from zabfast._native.wire.zxid cimport zxid_t
+from zabfast._protocol.clock cimport Clock
 from zabfast._protocol.history cimport History
 from zabfast._protocol.learner_handler cimport LearnerHandler
 
 
 @cython.final
 cdef class Broadcast:
-    cdef object _driver, _log, _now, _on_exhausted, _on_clients_frame, _after_ack
+    cdef object _driver, _log, _on_exhausted, _on_clients_frame, _after_ack
     cdef object _trace, _epoch, _barriers, _awaited
     cdef History _history
+    cdef Clock _clock
+    cdef int64_t _time
     cdef dict _learners
     cdef Quorum _acks, _probes
     cdef uint32_t _id

@@ -32,10 +32,11 @@ class Broadcast:
     ) -> None:
         self._id, self._driver, self._trace = context.id, context.driver, context.driver.trace
         self._log, self._history = context.log, context.history
-        self._learners, self._now = learners, context.clock.now
+        self._learners, self._clock = learners, context.clock
         self._on_exhausted, self._on_clients_frame = on_exhausted, on_clients_frame
         self._epoch = epoch
         self._last = self._durable = self._log.tail.zxid
+        self._time = self._log.tail.time
         self._after_ack: Callback | None = None
         self._acks = self._probes = Quorum([context.id])  # until the first `recount`
         self._pairs_commit = False  # this node and any one follower make a quorum
@@ -118,14 +119,15 @@ class Broadcast:
         if not first:
             self._on_exhausted()
             return
-        time = max(self._log.tail.time, self._now())
-        frame = frame.stamp(first, self._last, self._history.committed, time)
+        self._time = max(self._time, self._clock.now())
+        frame = frame.stamp(first, self._last, self._history.committed, self._time)
         self._trace("proposal", frame)
+        self._history.append(frame)
+        self._last = frame.last
+        self._log.flush()  # first, as a learner that a send wakes may take this core
         for learner in self._learners.values():
             if offer and learner.is_voter:
                 learner.offer(frame)
-        self._history.append(frame)
-        self._last = frame.last
 
     # Commits
 

@@ -34,7 +34,8 @@ class Clock:
         """In this run it has had the time from a leader, or from a majority."""
 
     def now(self) -> int:
-        return self._base + int((self._monotonic() - self._since) * self._rate)
+        at = self._monotonic()
+        return self._base + int((at - self._since) * self._rate)
 
     def skew(self, id: int) -> int | None:
         """How far that node's wall clock is ahead of replicated time."""

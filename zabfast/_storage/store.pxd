@@ -15,11 +15,12 @@ cdef class Store:
     cdef readonly size_t segment_bytes
     cdef readonly bint is_hollow
     cdef Worker _journal, _bulk, _reading
-    cdef Ring _ring
+    cdef readonly Ring ring
     cdef list _segments, _spares
     cdef object _directory, _random, _state, _listed, _watch, _export
     cdef object _snapshot_bytes, _snapshot_size, _export_size, _tail_at_tick
     cdef bint _was_whole
 
+    @cython.locals(applied=zxid_t, durable=zxid_t)
     cpdef append(self, Frame frame)
     cpdef flush(self)

@@ -65,7 +65,7 @@ class Store:
         self.segment_bytes = min(snapshot_bytes // 2, _MAX_SEGMENT_BYTES)
         self._segments = contents.segments
         self._spares: list[str] = []  # overwriting old blocks is much faster than appending
-        self._ring = Ring(contents.tail.zxid)
+        self.ring = Ring(contents.tail.zxid)
         self._tail_at_tick = 0
         self._was_whole = False
         self._state, self._listed = contents.state, contents.listed
@@ -117,7 +117,7 @@ class Store:
 
     @property
     def cached_after(self) -> int:
-        return self._ring.base
+        return self.ring.base
 
     @property
     def idle(self) -> bool:
@@ -151,24 +151,25 @@ class Store:
         self.tail.record(frame)  # first: once logged, a frame that it refuses would bar every start
         self._journal.append(frame)
         segment.note(frame)
-        self._ring.push(frame)
+        self.ring.push(frame)
         # Frames yet to be applied get more room, or a few large ones would push each other out.
-        self._ring.release(min(self.applied.zxid, self._journal.durable), self.segment_bytes // 2)
-        self._ring.release(self._journal.durable, self.segment_bytes * 2)
+        applied, durable = self.applied.zxid, self._journal.durable
+        self.ring.release(min(applied, durable), self.segment_bytes // 2)
+        self.ring.release(durable, self.segment_bytes * 2)
 
     def flush(self) -> None:
         self._journal.flush()
 
     def read(self, after: int, through: int, budget: int = READ_BYTES) -> list[Frame]:
         """The next frames that end in (after, through]. Below `cached_after`, this blocks."""
-        if after >= self._ring.base:
-            return self._ring.read(after, through, budget)
+        if after >= self.ring.base:
+            return self.ring.read(after, through, budget)
         return self.plan_read(after, through, budget)()
 
     def plan_read(self, after: int, through: int, budget: int) -> Callable[[], list[Frame]]:
         """A read from the disk that any thread may make. `after` must not be below `base`."""
         holder = self._segments[bisect_right(self._segments, after, key=lambda each: each.last)]
-        return partial(holder.read, after, min(through, holder.last, self._ring.base), budget)
+        return partial(holder.read, after, min(through, holder.last, self.ring.base), budget)
 
     def reader(self, keep_after: Callable[[], int] | None = None) -> Reader:
         return Reader(self, self._reading, keep_after)
@@ -315,7 +316,7 @@ class Store:
         return dropped
 
     def _restart_log(self, tail: LogSummary) -> None:
-        self.tail, self._ring = tail, Ring(tail.zxid)
+        self.tail, self.ring = tail, Ring(tail.zxid)
         self.truncations += 1
         self._start_segment()
 

@@ -2,11 +2,10 @@
 
 cimport cython
 
-from zabfast._native.wire.frame cimport last_of
-
 
 cdef enum:
     FRAME_OVERHEAD = 256  # so that a budget in bytes also bounds the number of tiny frames
+    NEAR_END = 8
 
 
 @cython.final
@@ -31,8 +30,8 @@ cdef class Ring:
             self.head, self.tail = 0, capacity
         self.slots[self.slot(self.tail)] = frame
         self.tail += 1
-        self.held += frame.header.envelope.size + FRAME_OVERHEAD
-        self.last = last_of(frame.header)
+        self.held += frame.size + FRAME_OVERHEAD
+        self.last = frame.last
 
     cpdef list read(self, zxid_t after, zxid_t through, size_t budget):
         """The frames that end in (after, through], until they pass `budget` bytes."""
@@ -41,10 +40,10 @@ cdef class Ring:
         cdef Frame frame
         while position < self.tail and size < budget:
             frame = self.at(position)
-            if last_of(frame.header) > through:
+            if frame.last > through:
                 break
             frames.append(frame)
-            size += frame.header.envelope.size
+            size += frame.size
             position += 1
         return frames
 
@@ -53,12 +52,12 @@ cdef class Ring:
         cdef Frame frame
         while self.held > budget:
             frame = self.at(self.head)
-            if last_of(frame.header) > through:
+            if frame.last > through:
                 break
             self.slots[self.slot(self.head)] = None
             self.head += 1
-            self.held -= frame.header.envelope.size + FRAME_OVERHEAD
-            self.base = last_of(frame.header)
+            self.held -= frame.size + FRAME_OVERHEAD
+            self.base = frame.last
 
     cdef inline size_t slot(self, size_t position) noexcept:
         return position & (len(self.slots) - 1)
@@ -69,9 +68,11 @@ cdef class Ring:
     cdef size_t find(self, zxid_t after) except? 0:
         """The position of the first frame that ends beyond `after`."""
         cdef size_t middle, low = self.head, high = self.tail
+        if high - low > NEAR_END and self.at(high - NEAR_END).last <= after:
+            low = high - NEAR_END  # it mostly is, and a whole search would touch cold memory
         while low < high:
             middle = (low + high) >> 1
-            if last_of(self.at(middle).header) > after:
+            if self.at(middle).last > after:
                 high = middle
             else:
                 low = middle + 1

@@ -21,11 +21,12 @@ cdef enum:
 cdef class Calls:
     """`on_answers(calls)` must see to it that `notify` soon runs."""
 
-    def __cinit__(self, loop, on_answers):
-        self.loop, self.on_answers, self.waiting = loop, on_answers, []
+    def __cinit__(self, loop, get_loop, on_answers):
+        self.loop, self.get_loop, self.on_answers = loop, get_loop, on_answers
+        self.waiting, self.answered = [], []
 
     def __len__(self):
-        return len(self.waiting)
+        return len(self.waiting) + len(self.answered)
 
     cpdef double start_clocks(self, double now) noexcept:
         """Start the timeouts of the calls added since last time. Returns their first deadline."""
@@ -62,13 +63,13 @@ cdef class Calls:
                 error.__cause__ = cause
                 call.reject(error)
         if due:
-            self.notify_soon()
+            self.on_answers(self)
         return soonest
 
     def answer_all(self, result):
         for call in self.waiting:
             (<Pending>call).resolve(result)
-        self.notify_soon()
+        self.finish()
 
     def answer(self, Frame frame not None, results):
         """Answer from the frame's `results`, one an entry. None stands for all None."""
@@ -81,7 +82,7 @@ cdef class Calls:
             else:
                 call.resolve(zxids_of(frame, index, call.count))
                 index += call.count
-        self.notify_soon()
+        self.finish()
 
     def answer_to(self, zxid_t last, list results, dict failures, bint zxids=False):
         """Answer the calls of a client's part, which ends at `last`, as its member reported.
@@ -100,23 +101,32 @@ cdef class Calls:
             else:
                 call.resolve(zxid if zxids else None if results is None else results[index])
             zxid += 1 if call.count == SINGLE else call.count
-        self.notify_soon()
+        self.finish()
 
     cdef int notify(self, success) except -1:
+        cdef Py_ssize_t index
         for call in self.waiting:
             if (<Pending>call).finished:
                 (<Pending>call).notify(success)
+        for index in range(len(self.answered)):
+            if (call := self.answered[index]) is not None:
+                (<Pending>call).notify(success)
+                # The next call then takes its memory, and the garbage collector sees no growth.
+                self.answered[index] = None
         return 0
 
     cdef Pending enrol(self, Py_ssize_t count, double timeout):
         cdef Pending call = FreshPending.__new__(FreshPending)
-        call._loop, call.count = self.loop, count
+        call._loop, call.get_loop, call.count = self.loop, self.get_loop, count
         call.deadline = timeout  # until `start_clocks` adds the time
         self.waiting.append(call)
         self.entries += 1 if count == SINGLE else count
         return call
 
-    cdef int notify_soon(self) except -1:
+    cdef int finish(self) except -1:
+        """Every call has its answer."""
+        if self.waiting:
+            self.answered, self.waiting = self.waiting, []
         self.on_answers(self)
         return 0
 
@@ -175,7 +185,7 @@ cdef class ApplyLoop:
                 else:
                     call.reject(failure)
                 index += call.count
-        calls.notify_soon()
+        calls.finish()
 
     def run_parts(self, Frame frame not None, list parts not None):
         """Apply a frame of clients' calls. Gives a list for each part, with a result a call."""

@@ -30,8 +30,9 @@ cdef class Gate:
         self.scheduler, self.limit, self.timeout = scheduler, limit, timeout
         self.flush, self.overflow = flush, overflow
         loop, self.answered = asyncio.get_running_loop(), deque()
-        self.calls, self.success = Calls(loop, self._on_answers), loop.create_future()
+        self.success = loop.create_future()
         self.success.set_result(None)
+        self.calls = Calls(loop, self.success.get_loop, self._on_answers)
         self.thread = <size_t>PyThread_get_thread_ident()
 
     def has_room(self):
@@ -76,7 +77,8 @@ cdef class Gate:
             self.scheduler.run(self._flush)
 
     cpdef Calls take_calls(self):
-        taken, self.calls = self.calls, Calls(self.calls.loop, self.calls.on_answers)
+        taken = self.calls
+        self.calls = Calls(taken.loop, taken.get_loop, taken.on_answers)
         return taken
 
     cdef double admit(self, timeout) except -1:

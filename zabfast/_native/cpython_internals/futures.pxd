@@ -4,6 +4,7 @@ cimport cython
 cdef class Pending:
     cdef object __weakref__
     cdef readonly object _loop
+    cdef readonly object get_loop  # shared by all, since a task would bind a method at each `await`
     cdef public bint _asyncio_future_blocking
     cdef bint finished
     cdef object value

@@ -38,6 +38,8 @@ cdef extern from "Python.h":
 cdef double WAIT_SLICE = 0.5  # seconds
 
 
+@cython.freelist(8)
+@cython.binding(False)
 cdef class Pending:
     """For `asyncio`. Finishing one wakes nobody, so that one callback can `notify` a frame's."""
 
@@ -70,9 +72,6 @@ cdef class Pending:
 
     def set_exception(self, exception):
         raise RuntimeError("only the node can finish a call")
-
-    def get_loop(self):
-        return self._loop
 
     def done(self):
         return self.finished

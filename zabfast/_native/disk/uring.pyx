@@ -54,6 +54,8 @@ cdef class Uring:
     """`fd` is readable once `outcome` has an answer. It belongs to the thread that made it."""
 
     cdef readonly int fd
+    cdef object file  # the latest written
+    cdef int file_fd
     cdef Params params
     cdef char* queues
     cdef Submission* submission
@@ -71,13 +73,14 @@ cdef class Uring:
 
     def write(self, file, uint64_t offset, data not None):
         """Gives whether the kernel took it. `data` must stay as it is until there is an outcome."""
-        cdef int fd = file.fileno()
+        if file is not self.file:
+            self.file_fd, self.file = file.fileno(), file
         cdef Py_buffer view
         PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         PyBuffer_Release(&view)
         self.word(self.params.sq_tail)[0] += 1
         self.submission[0] = Submission(
-            OP_WRITE, 0, 0, fd, offset, <size_t>view.buf, view.len, RWF_DSYNC
+            OP_WRITE, 0, 0, self.file_fd, offset, <size_t>view.buf, view.len, RWF_DSYNC
         )
         uring_enter(self.fd, 1, 0)
         cdef uint32_t taken = self.word(self.params.sq_head)[0]
