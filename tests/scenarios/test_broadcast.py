@@ -136,6 +136,35 @@ async def test_a_read_sees_a_write_that_only_its_follower_knows_to_be_committed(
     assert await c.read(1) == write.result()
 
 
+@scenario
+async def test_a_node_that_applied_ahead_of_its_disk_is_no_old_copy_after_a_power_cut(c):
+    directory, c.disk(1).stalled_until = c.identity(1).directory, c.now + 0.9
+    await c.write(1)
+    await asyncio.sleep(0.5)  # for its heartbeats to tell the others
+    c.cut_power(1)
+    await c.start(1)
+    await asyncio.sleep(3)
+    assert c.identity(1).directory == directory
+
+
+@scenario(snapshot_bytes=4096)
+async def test_a_subscriber_reads_what_has_yet_to_reach_the_disk(c):
+    after, c.disk(1).stalled_until = c[1].status().applied, c.now + 0.9
+    for _ in range(4):
+        await c.write(1, size=400)
+    assert len(await anext(c[1].subscribe(after))) == 1
+    assert c.now < c.disk(1).stalled_until
+
+
+@pytest.mark.parametrize("stalled", [(1, 3), (2, 3)])
+@scenario
+async def test_a_follower_commits_nothing_that_only_one_disk_has(c, stalled):
+    for id in stalled:
+        c.disk(id).stalled_until = c.now + 0.5
+    await c.write(2)
+    assert c.now > c.disk(3).stalled_until
+
+
 @scenario(voters=5)
 async def test_two_disks_of_five_commit_nothing(c):
     for id in 3, 4, 5:

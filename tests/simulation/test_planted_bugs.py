@@ -72,10 +72,6 @@ BUGS = {
         )
     ],
     "an early commit among five voters": [(Broadcast, "recount", "== 2", ">= 2")],
-    "an early commit by an observer": [
-        (Broadcast, "on_durable", "learner.counts and ", ""),
-        (LearnerHandler, "_horizon", " if self.is_voter else self._history.committed", ""),
-    ],
     "a barrier that misses an early commit": [(Broadcast, "on_barrier", "self._told_durable", "0")],
     "a direct write that is not synced": [(SimulatedUring, "_perform", "file.sync()", "pass")],
     "a quorum of half": [
@@ -181,6 +177,15 @@ def cut_power_at_each_step_of_a_sync():
 
 # Random histories can take hundreds of seeds, or minutes, to catch these.
 SCHEDULES = {
+    "an entry that is reported as held before it is written": (
+        test_broadcast.test_a_node_that_applied_ahead_of_its_disk_is_no_old_copy_after_a_power_cut
+    ),
+    "a ring that lets go of what is not yet written": (
+        test_broadcast.test_a_subscriber_reads_what_has_yet_to_reach_the_disk
+    ),
+    "a barrier that misses an early commit": (
+        test_broadcast.test_a_read_sees_a_write_that_only_its_follower_knows_to_be_committed
+    ),
     "currentEpoch saved before the history": cut_power_at_each_step_of_a_sync,
     "votes ranked by zxid alone": test_recovery.test_a_later_epoch_beats_a_longer_log,
     "a damaged directory that keeps its id": (

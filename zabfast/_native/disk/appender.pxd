@@ -31,7 +31,7 @@ cdef class Appender:
     cdef size_t extent_after(self, size_t size) noexcept nogil
     cdef void remember(self, const void* data, size_t size, size_t offset) noexcept nogil
     cdef void finish(self, size_t end) noexcept nogil
-    cdef bint is_deleted(self) except -1 nogil
+    cdef bint is_gone(self) except -1 nogil
     cdef int check_kept(self) except -1 nogil
     cdef int note_extent(self) except -1 nogil
     cdef int write(self, iovec* parts, int count, size_t offset) except -1 nogil

@@ -113,7 +113,7 @@ cdef class Appender:
         view = PyMemoryView_FromMemory(self.blocks, beyond - start, PyBUF_READ)
         if not uring.write(self.direct, start, view):
             return False
-        self.staged, self.is_kept = size, not self.is_deleted()  # asked while the disk works
+        self.staged, self.is_kept = size, not self.is_gone()  # asked while the disk works
         return True
 
     cdef bint complete(self, ssize_t outcome) except -1:
@@ -156,7 +156,7 @@ cdef class Appender:
         self.offset = end
         self.sync_microseconds.add(microseconds() - self.began)
 
-    cdef bint is_deleted(self) except -1 nogil:
+    cdef bint is_gone(self) except -1 nogil:
         if self.fd >= 0:
             return is_deleted(self.fd)
         with gil:
@@ -164,7 +164,7 @@ cdef class Appender:
 
     cdef int check_kept(self) except -1 nogil:
         """A deleted file takes writes and syncs like any other, and no start will find them."""
-        if self.is_deleted():
+        if self.is_gone():
             with gil:
                 raise OSError(ESTALE, "the log has been deleted", self.file.path)
         return 0
