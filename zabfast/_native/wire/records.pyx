@@ -10,7 +10,6 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
-from cpython.ref cimport _Py_REFCNT
 from libc.stdint cimport uintptr_t
 
 from zabfast._native.wire.frame cimport allocate
@@ -18,6 +17,10 @@ from zabfast._native.wire.frame cimport allocate
 import threading
 
 from cryptography.hazmat.bindings._rust import _openssl
+
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(PyObject*)
 
 
 cdef enum:
@@ -71,14 +74,14 @@ cdef class Buffers:
         self.landing, self.spare = memoryview(allocate(LANDING_BYTES)), bytearray()
 
     cdef object free_landing(self):
-        if _Py_REFCNT(<PyObject*>PyMemoryView_GET_BUFFER(self.landing).obj) > 1:
+        if Py_REFCNT(<PyObject*>PyMemoryView_GET_BUFFER(self.landing).obj) > 1:
             self.landing = memoryview(allocate(LANDING_BYTES))
         return self.landing
 
     cdef bytearray lend(self, Py_ssize_t size):
         if size < RECORD_BYTES:
             return allocate(size)
-        if _Py_REFCNT(<PyObject*>self.spare) > 1 or not size <= len(self.spare) <= 2 * size:
+        if Py_REFCNT(<PyObject*>self.spare) > 1 or not size <= len(self.spare) <= 2 * size:
             self.spare = allocate(size)
         return self.spare
 
