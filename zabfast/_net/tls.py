@@ -54,6 +54,7 @@ class Session:
     def __init__(self, context: Context, host: str | None, inbox: Inbox, send: Send) -> None:
         self.connection = connection = SSL.Connection(context)
         self.records = Records(connection, inbox, send, partial(_explain, connection))
+        self._mismatch = f"its certificate is not accepted: it is not valid for {host!r}"
         self._name = host.encode("idna") if host is not None and not is_ip(host) else None
         if context.listening:
             connection.set_accept_state()
@@ -83,12 +84,14 @@ class Session:
             failure = _translate(self.connection, error)
             if reason_for(error) in _NOT_TLS:  # after the handshake, they mean damage
                 failure = ProtocolError("it does not speak TLS")
+            elif str(failure).endswith(("hostname mismatch", "IP address mismatch")):
+                failure = ProtocolError(self._mismatch)
             self.records.failure = failure
             raise failure from None
         finally:
             self.records.flush()  # after a failure, the alert that tells the other end why
         if self._name and not covers(names_in(self.certificate()), self._name.decode()):
-            raise ProtocolError("its certificate is not accepted: hostname mismatch")
+            raise ProtocolError(self._mismatch)
         return True
 
     def certificate(self) -> bytes:
