@@ -95,7 +95,7 @@ def main() -> int:
         root = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir))
         bench = Bench(options.seconds, Path(root).resolve(), cleanup)
         conditions, briefly = report.conditions(bench, options.runs), report.conditions(bench, 1)
-        results = rows.measure(bench, trials, options.runs)
+        results = rows.measure(bench, trials, options.runs, usual)
 
     judged = {name: [rows.judge(row, results) for row in each] for name, each in tables.items()}
     outcomes = [outcome for each in judged.values() for outcome in each]

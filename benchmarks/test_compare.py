@@ -64,6 +64,14 @@ def test_a_trial_runs_once_only_if_its_first_mention_says_so():
     assert {name: len(runs) for name, runs in results.runs.items()} == {"shared": 3, "brief": 1}
 
 
+@pytest.mark.parametrize(("second", "runs"), [(104, 2), (106, 3)])
+def test_a_run_that_could_hardly_move_the_median_is_left_out(second, runs):
+    values = iter([100, second, 1])
+    trial = Trial("ours", lambda bench: {"per_s": next(values)})
+    results = rows.measure(None, [trial], 3, [Row("row", "", trial)])
+    assert len(results.runs["ours"]) == runs
+
+
 def test_markdown_replaces_only_its_own_section(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("above\n<!-- wide -->\nstale\n<!-- end of wide -->\nbelow\n")

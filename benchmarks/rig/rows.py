@@ -11,6 +11,8 @@ from typing import Any
 from rig import drivers
 from rig.figures import Bench, Figures, NotInstalled
 
+_AGREEMENT = 1.05
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -100,17 +102,27 @@ def judge(row: Row, results: Results) -> Outcome:
     return Outcome(row, results.median(row.trial), best, rivals.get(best, {}))
 
 
-def measure(bench: Bench, trials: Iterable[Trial], runs: int) -> Results:
+def _is_settled(trial: Trial, rows: Iterable[Row], results: Results, runs: int) -> bool:
+    """Once most of the runs agree, the median must lie among them, whatever the rest would give."""
+    done = results.runs.get(trial.name, [])
+    figures = {row.figure for row in rows if trial in (row.trial, *row.versus)}
+    if not figures or 2 * len(done) <= runs:
+        return False
+    columns = ([run[figure] for run in done] for figure in figures)
+    return all(max(values) <= _AGREEMENT * min(values) for values in columns)
+
+
+def measure(bench: Bench, trials: Iterable[Trial], runs: int, rows: Sequence[Row] = ()) -> Results:
     """Every trial once, then every trial again: drift in the machine's speed falls on all alike.
 
-    Of trials with one name, the first counts.
+    Of trials with one name, the first counts. A trial ends early if its figures in `rows` settle.
     """
     results, trials = Results(), list(dict.fromkeys(trials))
     for run in range(1, runs + 1):
         for each in trials:
             if each.peer in results.skipped or each.name in results.failed:
                 continue
-            if each.once and run > 1:
+            if (each.once and run > 1) or _is_settled(each, rows, results, runs):
                 continue
             began = time.monotonic()
             try:
