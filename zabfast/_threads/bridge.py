@@ -1,9 +1,7 @@
 """Runs a node or a client on its own thread, and carries other threads' calls to it in batches."""
 
 import asyncio
-import time
 from _thread import RLock
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -15,19 +13,11 @@ from zabfast._native.cpython_internals.futures import Reply
 from zabfast._threading import Thread, Waker, start_thread
 from zabfast._threads.callers import Callers, own_thread
 from zabfast._threads.loan import Loan
-from zabfast._threads.relay import pass_on, pass_on_in_order
+from zabfast._threads.writes import Writes, pass_on
 from zabfast.caller import Caller
 from zabfast.errors import NotCommitted, Stopped
 
 T = TypeVar("T")
-
-# Writers wait once the inbox weighs this much. Each call weighs its bytes plus CALL_WEIGHT, so
-# that a batch of small calls also keeps the loop busy for only a few milliseconds.
-INBOX_WEIGHT = 4 << 20
-CALL_WEIGHT = 1 << 10
-
-Propose = Callable[[Any, float | None], asyncio.Future[Any]]
-Write = tuple[Propose, object, float | None, float, Reply[Any]]  # the float is when it was made
 
 
 class Bridge:
@@ -37,23 +27,21 @@ class Bridge:
         self.callers = Callers()
         self.lend: Callable[[], Loan | None] | None = None
         """If set, it is tried after each call that had the loop to itself."""
-        self._node, self._noun, self._thread_name, self._timeout = node, noun, thread_name, timeout
+        self._node, self._noun, self._thread_name = node, noun, thread_name
         self._thread: Thread | None = None
         self._started: Reply[None] = Reply(self.callers)
         self._tasks: set[asyncio.Task[Any]] = set()
 
-        # The lock guards the seven attributes after it. It is the one written in C, which gevent
+        # The lock guards the five attributes after it. It is the one written in C, which gevent
         # leaves alone, and which Ctrl-C cannot leave locked. Nobody waits while holding it.
         self._lock = RLock()
         self._loop: asyncio.AbstractEventLoop | None = None  # set while calls are accepted
         self._closing = False
-        self._inbox: list[Write] = []
-        self._weight = 0
-        self._emptied: Reply[None] | None = None  # of the inbox, if a writer waits for that
+        self._writes = Writes(self.callers, self._lock, self._announce_writes, timeout)
         self._scheduled: set[object] = set()  # callbacks that have yet to run
         self.loan: Loan | None = None  # while the loop stands still for it
 
-        self._taken: deque[Write] = deque()  # out of the inbox, not yet proposed
+        self.write = self._writes.add
         self._inbox_filled = asyncio.Event()
         self._told_to_close = asyncio.Event()
 
@@ -91,24 +79,9 @@ class Bridge:
             raise Stopped(f"the {self._noun} {'is closed' if self._closing else 'is not started'}")
         return self._loop
 
-    def write(self, propose: Propose, data: object, size: int, timeout: float | None) -> Reply[Any]:
-        """Queues `propose(data, timeout)`, first waiting for room if the node is behind."""
-        self.callers.check()
-        reply: Reply[Any] = Reply(self.callers)
-        made = time.monotonic()
-        while True:
-            with self._lock:
-                if self._weight < INBOX_WEIGHT:
-                    if not self._inbox:
-                        self._recall()
-                        # Before the append, so that Ctrl-C in between costs only a wake-up.
-                        self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
-                    self._inbox.append((propose, data, timeout, made, reply))
-                    self._weight += size + CALL_WEIGHT
-                    return reply
-                emptied = self._emptied = self._emptied or Reply(self.callers)
-            with suppress(TimeoutError):
-                emptied.result(self._remaining(timeout, time.monotonic() - made))
+    def _announce_writes(self) -> None:
+        self._recall()
+        self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
 
     def spawn(self, work: Callable[[], Awaitable[T]]) -> tuple[Reply[T], Callable[[], None]]:
         """Starts `work` on the loop. Gives its reply, and a function that cancels it."""
@@ -163,7 +136,7 @@ class Bridge:
             self.loan = None
 
     def _is_idle(self) -> bool:
-        return not (self._inbox or self._taken or self._tasks or self._scheduled or self._closing)
+        return not (self._writes or self._tasks or self._scheduled or self._closing)
 
     def run(self, work: Callable[[], Awaitable[T]]) -> T:
         reply, cancel = self.spawn(work)
@@ -203,68 +176,28 @@ class Bridge:
     def _refuse_calls(self) -> None:
         with self._lock:
             self._loop = None
-            self._take()
-        while self._taken:
-            self._taken.popleft()[-1].finish(
-                None, NotCommitted(f"the {self._noun} was closed first")
-            )
-
-    def _take(self) -> None:
-        with self._lock:
-            self._taken.extend(self._inbox)
-            self._inbox.clear()
-            self._weight = 0
-            emptied, self._emptied = self._emptied, None
-        if emptied:
-            emptied.finish(None)
+            self._writes.take()
+        while self._writes.taken:
+            self._writes.fail_first(NotCommitted(f"the {self._noun} was closed first"))
 
     async def _pump(self) -> None:
         """Proposes the inbox in order. What it proposes in one turn of the loop shares a frame."""
-        node, taken = self._node, self._taken
+        writes, has_room = self._writes, self._node._engine.has_room
         while True:
             await self._inbox_filled.wait()
             self._inbox_filled.clear()
-            self._take()
-            while taken:
-                if not node.has_room:
-                    await self._wait_for_backlog()
+            writes.take()
+            while writes.taken:
+                if has_room():
+                    writes.propose_taken(has_room, self._answer if self.lend else None)
                 else:
-                    self._propose_taken()
-
-    def _propose_taken(self) -> None:
-        node, taken, now = self._node, self._taken, time.monotonic()
-        # Calls with the default timeout finish in order, even when they time out.
-        in_order: deque[tuple[Reply[Any], asyncio.Future[Any]]] = deque()
-        while taken and node.has_room:
-            propose, data, timeout, made, reply = taken.popleft()
-            try:
-                if now - made > 0.1:  # it was held up, and its timeout runs from the call
-                    timeout = self._remaining(timeout, now - made)
-                source = propose(data, timeout)
-            except Exception as error:
-                reply.finish(None, error)
-                continue
-            if self.lend and not taken and not in_order:
-                source.add_done_callback(partial(self._answer, reply))
-            elif timeout is None:
-                in_order.append((reply, source))
-            else:
-                source.add_done_callback(partial(pass_on, reply))
-        pass_on_in_order(in_order)
-
-    def _remaining(self, timeout: float | None, waited: float) -> float:
-        limit = self._timeout if timeout is None else timeout
-        if not waited < limit:
-            raise NotCommitted(f"the backlog stayed full for {limit:g} s")
-        return limit - waited
+                    await self._wait_for_backlog()
 
     async def _wait_for_backlog(self) -> None:
         """Returns when the node has room, or the first call in line has failed."""
-        _, _, timeout, made, reply = self._taken[0]
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._remaining(timeout, time.monotonic() - made)):
+                async with asyncio.timeout(self._writes.patience()):
                     await self._node.writable()
         except Exception as error:
-            self._taken.popleft()
-            reply.finish(None, error)
+            self._writes.fail_first(error)

@@ -13,10 +13,9 @@ _pid = os.getpid()  # kept here, since asking is a system call
 
 
 class Callers:
-    waker: Waker  # from the node's start on
-
     def __init__(self) -> None:
         self._owner = _pid
+        self.waker: Waker  # from the node's start on
 
     @property
     def forked(self) -> bool:

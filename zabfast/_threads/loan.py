@@ -25,7 +25,7 @@ from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA
 from zabfast._native.wire.parts import enclose
 from zabfast._net.link import Link
 from zabfast._threads.callers import Callers
-from zabfast._threads.relay import pass_on
+from zabfast._threads.writes import pass_on
 from zabfast.errors import ProtocolError
 
 DECLINED: Any = object()

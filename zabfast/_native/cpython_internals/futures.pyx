@@ -223,7 +223,9 @@ cdef class ReplyFields:
     _done_callbacks = property(lambda self: (<ReplyFields>self).watch()[2])
 
     def result(self, timeout=None):
-        if self.exception(timeout) is not None:
+        if self._state != "FINISHED":
+            self.wait(timeout)
+        if self._exception is not None:
             raise self._exception
         return self._result
 

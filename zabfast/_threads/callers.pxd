@@ -1,0 +1,9 @@
+cimport cython
+
+
+@cython.final
+cdef class Callers:
+    cdef public object waker
+    cdef object _owner
+
+    cpdef check(self)
