@@ -32,13 +32,12 @@ class Desk:
         self._replica, self._machine, self._scheduler = replica, machine, replica.scheduler
         self._guests: dict[Guest, None] = {}
         hosts = m.Hosts((machine is not None) + isinstance(machine, Replicated))
-        self._tables = Tables(
-            hosts, self._attend, self._why_not_open, lacks_room=replica.lacks_room
-        )
+        self._tables = Tables(replica, hosts, self._attend, self._why_not_open)
         self._queue: deque[Guest] = deque()
         self._spent = 0.0  # on clients, since the loop last had a turn for certain
         self._renewing: dict[int, dict[Guest, tuple[int, int]]] = {}
-        self._swept = self._scheduler.time()
+        self._clock = replica.scheduler.time
+        self._swept = self._clock()
 
     @property
     def count(self) -> int:
@@ -85,9 +84,9 @@ class Desk:
             self._scheduler.call_soon(self._take_turn)
 
     def _work_for(self, guest: Guest) -> bool:
-        began = self._scheduler.time()
+        began = self._clock()
         has_more = guest.work()
-        self._spent += self._scheduler.time() - began
+        self._spent += self._clock() - began
         return has_more
 
     # The replica's `Front`
@@ -134,7 +133,7 @@ class Desk:
         while unread > UNREAD_BYTES:
             unread -= clogged[-1].unread
             clogged.pop().dismiss("it does not read its replies")
-        if (now := self._scheduler.time()) - self._swept > SILENT_SECONDS / _SWEEPS:
+        if (now := self._clock()) - self._swept > SILENT_SECONDS / _SWEEPS:
             self._swept = now
             for guest in list(self._guests):
                 guest.link.silent_ticks += 1

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 
 from zabfast._client_sessions import Result, Roll
 from zabfast._clients import messages as m
@@ -25,21 +25,24 @@ _UNREAD_BYTES = 128 << 20
 _STEPS_PER_TURN = 4
 
 
-@dataclass
 class Tables:
-    """What a member's guests share."""
+    """What a member's guests share. `attend` has a guest work, now or in its turn."""
 
-    hosts: m.Hosts
-    attend: Callable[["Guest"], None]
-    """Has the guest work, now or in its turn."""
-    why_not_open: Callable[[], str | None]
-    sessions: dict[int, "Guest"] = field(default_factory=dict)
-    openings: dict[int, "Guest"] = field(default_factory=dict)  # by token
-    keepalives: dict["Guest", tuple[int, int]] = field(default_factory=dict)  # session and number
-    clogged: dict["Guest", None] = field(default_factory=dict)
-    stalled: dict["Guest", None] = field(default_factory=dict)
-    held: int = 0
-    lacks_room: bool = False  # as the clients were last told
+    def __init__(
+        self,
+        replica: Replica,
+        hosts: m.Hosts,
+        attend: Callable[["Guest"], None],
+        why_not_open: Callable[[], str | None],
+    ) -> None:
+        self.hosts, self.attend, self.why_not_open = hosts, attend, why_not_open
+        self.sessions: dict[int, Guest] = {}
+        self.openings: dict[int, Guest] = {}  # by token
+        self.keepalives: dict[Guest, tuple[int, int]] = {}  # session and number
+        self.clogged: dict[Guest, None] = {}
+        self.stalled: dict[Guest, None] = {}
+        self.held, self.most_held = 0, replica.config.backlog_bytes
+        self.lacks_room = replica.lacks_room  # as the clients were last told
 
     def wake_stalled(self) -> None:
         stalled, self.stalled = self.stalled, {}
@@ -73,7 +76,7 @@ class Guest:
     async def run(self) -> None:
         link, tables = self.link, self._tables
         try:
-            link.attach(lambda: tables.attend(self), self._stir)
+            link.attach(partial(tables.attend, self), self._stir)
             while not link.closed:
                 if self in tables.clogged:
                     with suppress(ConnectionError):
@@ -163,7 +166,7 @@ class Guest:
                 return True
             self._resume(self._resuming)
         # A client with nothing under way may always send, so a busy one cannot shut it out.
-        is_full = self._tables.held >= self._replica.config.backlog_bytes
+        is_full = self._tables.held >= self._tables.most_held
         return self._held >= (1 if is_full else WINDOW_BYTES) or self._lookups.is_full
 
     def _on_frame(self, frame: Frame) -> None:
@@ -193,22 +196,21 @@ class Guest:
         return part
 
     def _on_request(self, request: m.Request) -> None:
-        match request:
-            case m.Sync() | m.Read() | m.Fetch() | m.OpenLease() | m.RenewLease():
-                self._lookups.take(request)
-            case m.KeepAlive() if self._session:
-                self._tables.keepalives[self] = self._session, request.number
-            case m.Ping():
-                self.send(m.Pong())
-            case m.Cancel():
-                self._lookups.cancel(request.number)
-            case m.Resume():
-                self._resuming = request
-            case m.Open():
-                self._open(request)
-            case m.Close() if self._session:
-                self._replica.submit(ChangeRoll(Roll(ended=(self._session,))))
-                self._use_session(0)
+        if isinstance(request, m.Lookup):
+            self._lookups.take(request)
+        elif type(request) is m.KeepAlive and self._session:
+            self._tables.keepalives[self] = self._session, request.number
+        elif type(request) is m.Ping:
+            self.send(m.Pong())
+        elif type(request) is m.Cancel:
+            self._lookups.cancel(request.number)
+        elif type(request) is m.Resume:
+            self._resuming = request
+        elif type(request) is m.Open:
+            self._open(request)
+        elif type(request) is m.Close and self._session:
+            self._replica.submit(ChangeRoll(Roll(ended=(self._session,))))
+            self._use_session(0)
 
     # Its session
 

@@ -13,6 +13,7 @@ from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA, Frame
 from zabfast._native.wire.parts import enclose, parts_of
 from zabfast._protocol.messages import Renewed
 from zabfast._replicated.remote import codec_of
+from zabfast._replicated.values import are_all_none
 from zabfast._summary import decode_entry
 from zabfast.errors import NotCommitted
 from zabfast.machine import StateMachine
@@ -64,20 +65,23 @@ class ClientWork:
     def apply(self, frame: Frame, sessions: ClientSessions) -> None:
         parts, last = parts_of(frame), frame.first - 1
         outcomes = self._hosted.run_parts(frame, parts) if self._hosted else None
-        encode = codec_of(self._keeper.schema if self._keeper else None).encode
         for index, part in enumerate(parts):
             start, last = last + 1 - frame.first, last + part.count
             if outcomes is None:
                 data = None if self._hosted else b""
+            elif are_all_none(results := outcomes[index]):
+                data = b""
             else:
-                results = outcomes[index]
-                if self._keeper and Failure in map(type, results):
-                    _explain_refusals(results, Batch(frame, False), start)
-                data = encode(results)
+                data = self._encode(results, frame, start)
             result = Result(part.sequence, last, data)
-            sessions.keep(part, result)
             if self.front:
                 self.front.on_result(part.session, result)
+            sessions.keep(part, result)
+
+    def _encode(self, results: list[Any], frame: Frame, start: int) -> bytes:
+        if self._keeper and Failure in map(type, results):
+            _explain_refusals(results, Batch(frame, False), start)
+        return codec_of(self._keeper.schema if self._keeper else None).encode(results)
 
     def on_roll(self, frame: Frame) -> None:
         roll = decode_entry(frame, Roll)

@@ -20,7 +20,7 @@ from zabfast._replicated.calls import Command, Interface
 from zabfast._replicated.classes import Classes
 from zabfast._replicated.faults import Incompatible, Malformed
 from zabfast._replicated.schema import Schema
-from zabfast._replicated.values import decode_value, encode_value
+from zabfast._replicated.values import are_all_none, decode_value, encode_value
 
 MAX_RESULT_BYTES = 64 << 20
 _MAX_ERROR_BYTES = 1 << 10
@@ -48,10 +48,10 @@ class Codec:
 
     def encode(self, results: list[Any]) -> bytes:
         """It never raises. A result that cannot be sent becomes a `ResultLost`."""
-        kinds, data = set(map(type, results)), None
-        if kinds == {type(None)}:
+        if are_all_none(results):
             return b""
-        if kinds <= _PLAIN:
+        data = None
+        if _PLAIN.issuperset(map(type, results)):
             with suppress(OverflowError, UnicodeError):  # beyond what MessagePack holds
                 data = _encode(results)
         data = data or self._encode_each(results)

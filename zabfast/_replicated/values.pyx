@@ -25,6 +25,13 @@ def decode_value(bytes data, classes):
     return reader.exact(data, classes).read()
 
 
+def are_all_none(list results not None):
+    for result in results:
+        if result is not None:
+            return False
+    return True
+
+
 cpdef detach(value, classes):
     """A copy of `value` that shares nothing mutable with it."""
     copy = quick_copy(value, SHALLOW)
