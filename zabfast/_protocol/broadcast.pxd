@@ -47,4 +47,4 @@ cdef class Broadcast:
     cdef _tell_soon(self)
 
     @cython.locals(learner=LearnerHandler)
-    cpdef _tell_all(self)
+    cpdef tell_all(self)

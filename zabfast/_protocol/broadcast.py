@@ -165,9 +165,10 @@ class Broadcast:
         for learner in self._learners.values():
             if not learner.is_voter:
                 learner.feed()
-            if learner.told < learner.awaited:
+            if learner.told < learner.awaited or not learner.is_voter:
                 learner.tell(reached)
-        self._tell_soon()
+        if reached == self._last:  # or a later commit, or a tick, will see to it
+            self._tell_soon()
         if self._barriers:
             self._pass_barriers()
         while self._awaited and self._awaited[0][0] <= reached:
@@ -182,9 +183,9 @@ class Broadcast:
         """Under load the next proposal carries the commit point, which saves a message."""
         if not self._telling and self._learners:
             self._telling = True
-            self._driver.when_idle(self._tell_all)
+            self._driver.when_idle(self.tell_all)
 
-    def _tell_all(self) -> None:
+    def tell_all(self) -> None:
         self._telling = False
         for learner in self._learners.values():
             learner.tell(self._history.committed)

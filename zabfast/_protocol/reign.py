@@ -63,6 +63,7 @@ class Reign:
         elif self._hand_over_ticks >= _HAND_OVER_TICKS:
             self._role.end(Look(f"node {self._successor} did not catch up", self._context.id))
         else:
+            self.broadcast.tell_all()
             self.reconfigurer.on_tick()
             self._sponsor.on_tick()
 
