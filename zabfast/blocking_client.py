@@ -74,7 +74,9 @@ class BlockingClient(BlockingCaller[M]):
         call, timeout = self._caller._encode_query(query, args, kwargs)
         result: R = loan.read(call, stale) if (loan := self._loan(timeout)) else DECLINED
         if result is DECLINED:
-            result = self._bridge.run(lambda: self._caller._agent.read(call, stale, timeout))
+            result = self._bridge.run(
+                lambda: self._caller._agent.read(call, stale, timeout), lend=True
+            )
         return result
 
     @property

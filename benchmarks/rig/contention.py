@@ -1,6 +1,5 @@
 """Locks, watches and queues: of zabfast, of kazoo on ZooKeeper, and of one Valkey that syncs."""
 
-import asyncio
 import contextlib
 import multiprocessing
 import time
@@ -13,15 +12,15 @@ from typing import Any
 import uvloop
 
 import zabfast
-from rig import jobs, remote, servers
+from rig import jobs, recipe_jobs, remote, servers
 from rig.cluster import Cluster
 from rig.figures import Bench, Figures, percentiles, require
 from rig.machines import Setup
-from rig.recipe_jobs import Watched, cycle_job, hold, set_timers, start_waiters
+from rig.recipe_jobs import Watched, cycle_job, hold
 from zabfast.recipes import Lock, Queue
 
-_WARMUP_SECONDS = {"zabfast": 0.5, "kazoo": 1.5}  # the second also for the JIT compiler
-_PAUSE_SECONDS = 0.001  # between lone writes, so that a watcher has asked again
+_WARMUP_SECONDS = 0.5
+_JIT_WARMUP_SECONDS = 10  # the first time that ZooKeeper serves each load
 
 
 @contextlib.contextmanager
@@ -57,6 +56,8 @@ def _locks(store: str, address: str) -> Iterator[Callable[[str], Any]]:
 
 def locks(bench: Bench, store: str, processes: int, threads: int = 1, one: bool = True) -> Figures:
     """Holds a second. Every thread wants the `one` lock, or else a lock of its own."""
+    is_cold = store == "kazoo" and f"kazoo {one}" not in bench.kept
+    warmup = bench.kept[f"{store} {one}"] = _JIT_WARMUP_SECONDS if is_cold else _WARMUP_SECONDS
     context, name = multiprocessing.get_context("fork"), uuid.uuid4().hex
     barrier, results = context.Barrier(processes), context.Queue()
     inside = context.RawValue("q", 0)  # counts holds with no lock but the one that is measured
@@ -75,7 +76,7 @@ def locks(bench: Bench, store: str, processes: int, threads: int = 1, one: bool 
         with _locks(store, address) as make, ThreadPoolExecutor(threads) as pool:
             mine = [make(name if one else uuid.uuid4().hex) for _ in range(threads)]
             barrier.wait()
-            start = time.monotonic() + _WARMUP_SECONDS[store]
+            start = time.monotonic() + warmup
             results.put(list(pool.map(partial(contend, start=start), mine)))
 
     with _lock_service(bench, store) as address, contextlib.ExitStack() as stack:
@@ -136,25 +137,6 @@ def queue_tasks(bench: Bench, store: str, count: int) -> Figures:
         return uvloop.run(load(address))
 
 
-async def _write_stamps(caller: zabfast.Caller[Watched], seconds: float) -> list[float]:
-    latencies, end = [], time.monotonic() + seconds
-    while (began := time.monotonic()) < end:
-        await caller.call(Watched.set_stamp, began)
-        latencies.append(time.monotonic() - began)
-        await asyncio.sleep(_PAUSE_SECONDS)
-    await caller.call(Watched.set_stamp, -1)
-    return latencies
-
-
-async def _watch_stamps(caller: zabfast.Caller[Watched]) -> list[float]:
-    delays = []
-    async for stamp in caller.watch(Watched.get_stamp):
-        if stamp < 0:
-            break
-        delays.append(time.monotonic() - stamp)
-    return delays[1:]
-
-
 def _as_client(address: str, work: Callable[[Any], Awaitable[list[float]]]) -> list[float]:
     async def run() -> list[float]:
         async with zabfast.Client(address, Watched) as client:
@@ -168,33 +150,28 @@ def stamps(bench: Bench, clients: bool, watched: bool) -> Figures:
 
     The writer is the leader, or a client of it. The watcher is a follower, or a client of that.
     """
-    write = partial(_write_stamps, seconds=bench.seconds)
+    write = partial(recipe_jobs.write_stamps, seconds=bench.seconds)
     with _cluster(bench) as cluster, multiprocessing.get_context("fork").Pool(1) as pool:
         leader, follower, _ = cluster.roles()
         if watched and clients:
-            delays = pool.apply_async(_as_client, (cluster.address(follower), _watch_stamps)).get
+            delays = pool.apply_async(
+                _as_client, (cluster.address(follower), recipe_jobs.watch_stamps)
+            ).get
         elif watched:
-            delays = ThreadPoolExecutor(1).submit(cluster.run, follower, _watch_stamps).result
+            delays = (
+                ThreadPoolExecutor(1).submit(cluster.run, follower, recipe_jobs.watch_stamps).result
+            )
         took = _as_client(cluster.address(leader), write) if clients else cluster.run(leader, write)
         seen = delays(jobs.PATIENCE) if watched else took
         require(len(seen) > 0.9 * len(took), "the watcher missed too many writes")
     return percentiles(seen)
 
 
-async def _burden(node: jobs.Node, waiters: int, timers: int, topics: bool) -> None:
-    await set_timers(node, timers, 3600)
-    vars(node)["waits"] = await start_waiters(node, waiters, topics)
-
-
-def _count_waiting(node: jobs.Node) -> int:
-    return sum(task.cancel() for task in vars(node)["waits"])
-
-
 def burdened(bench: Bench, waiters: int, timers: int, topics: bool = False) -> Figures:
     """1,000 tasks call an unrelated command on the leader, which has all the waiters too."""
     with _cluster(bench) as cluster:
         leader = cluster.roles()[0]
-        cluster.run(leader, _burden, waiters=waiters, timers=timers, topics=topics)
+        cluster.run(leader, recipe_jobs.burden, waiters=waiters, timers=timers, topics=topics)
         figures = cluster.sustain(leader, jobs.call, bench.seconds)
-        require(cluster.run(leader, _count_waiting) == waiters, "a waiter gave up")
+        require(cluster.run(leader, recipe_jobs.count_waiting) == waiters, "a waiter gave up")
         return figures

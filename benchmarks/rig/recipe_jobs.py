@@ -12,6 +12,7 @@ from rig.machines import Typed
 from zabfast.recipes import Coordination, Lock, Queue
 
 _TIMERS_PER_CALL = 10_000
+_PAUSE_SECONDS = 0.001  # between lone writes, so that a watcher has asked again
 
 
 class Watched(Coordination, Typed):
@@ -65,6 +66,34 @@ async def start_waiters(node: jobs.Node, count: int, by_topic: bool) -> list[asy
     await asyncio.sleep(0)
     await node.sync()
     return tasks
+
+
+async def write_stamps(caller: zabfast.Caller[Watched], seconds: float) -> list[float]:
+    latencies, end = [], monotonic() + seconds
+    while (began := monotonic()) < end:
+        await caller.call(Watched.set_stamp, began)
+        latencies.append(monotonic() - began)
+        await asyncio.sleep(_PAUSE_SECONDS)
+    await caller.call(Watched.set_stamp, -1)
+    return latencies
+
+
+async def watch_stamps(caller: zabfast.Caller[Watched]) -> list[float]:
+    delays = []
+    async for stamp in caller.watch(Watched.get_stamp):
+        if stamp < 0:
+            break
+        delays.append(monotonic() - stamp)
+    return delays[1:]
+
+
+async def burden(node: jobs.Node, waiters: int, timers: int, topics: bool) -> None:
+    await set_timers(node, timers, 3600)
+    vars(node)["waits"] = await start_waiters(node, waiters, topics)
+
+
+def count_waiting(node: jobs.Node) -> int:
+    return sum(task.cancel() for task in vars(node)["waits"])
 
 
 # Each of these gives its rate.

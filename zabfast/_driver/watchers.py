@@ -21,7 +21,7 @@ UNTIL_TRUE: Any = None
 FIRST: Any = b""  # the mark of no result
 
 _SLICE_SECONDS = 0.001
-_BUSY_SHARE = 0.08
+_BUSY_SHARE = 0.05
 _QUIET_SECONDS = 1.0  # with no entry for this long, it looks anyway: a query may read the time
 
 Outcome = tuple[Any, object]

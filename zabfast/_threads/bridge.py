@@ -83,8 +83,13 @@ class Bridge:
         self._recall()
         self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
 
-    def spawn(self, work: Callable[[], Awaitable[T]]) -> tuple[Reply[T], Callable[[], None]]:
-        """Starts `work` on the loop. Gives its reply, and a function that cancels it."""
+    def spawn(
+        self, work: Callable[[], Awaitable[T]], *, lend: bool = False
+    ) -> tuple[Reply[T], Callable[[], None]]:
+        """Starts `work` on the loop. Gives its reply, and a function that cancels it.
+
+        `lend` says that a loan could serve the next such call, and so is worth making.
+        """
         self.callers.check()
         reply: Reply[T] = Reply(self.callers)
         task: asyncio.Task[T]
@@ -97,7 +102,7 @@ class Bridge:
             task = asyncio.create_task(wrapped())
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-            task.add_done_callback(partial(self._answer, reply))
+            task.add_done_callback(partial(self._answer if lend else pass_on, reply))
 
         def cancel() -> None:
             if not reply.done() and not self.callers.forked:
@@ -138,8 +143,8 @@ class Bridge:
     def _is_idle(self) -> bool:
         return not (self._writes or self._tasks or self._scheduled or self._closing)
 
-    def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        reply, cancel = self.spawn(work)
+    def run(self, work: Callable[[], Awaitable[T]], *, lend: bool = False) -> T:
+        reply, cancel = self.spawn(work, lend=lend)
         try:
             return reply.result()
         finally:
