@@ -190,16 +190,16 @@ def test_scheduler(launch):
         return [(int(line.split()[1]), int(line.split()[4])) for line in scheduler.lines(*ids)]
 
     wait_for(lambda: len(turns(*IDS)) >= 2, "two turns")
-    survivors = scheduler.kill_leader()
-    last_epoch = max(turns(*IDS))[1]
-    wait_for(lambda: max(turns(*IDS))[1] > last_epoch, "a turn under the next leader")
+    scheduler.kill(max(IDS, key=lambda id: turns(id)[-1:]))
+    survivors, last_token = list(scheduler.processes), max(turns(*IDS))[1]
+    wait_for(lambda: max(turns(*IDS))[1] > last_token, "a turn under the next leader")
     scheduler.kill(*survivors)
     before = sorted(turns(*IDS))
     scheduler.start(*IDS)
     after = sorted(wait_for(lambda: turns(*IDS), "a turn after the restart"))
-    numbers, epochs = zip(*before, *after, strict=True)
+    numbers, tokens = zip(*before, *after, strict=True)
     assert list(numbers) == sorted(set(numbers))
-    assert list(epochs) == sorted(epochs)
+    assert list(tokens) == sorted(tokens)
     assert after[0][1] > before[-1][1]
 
 

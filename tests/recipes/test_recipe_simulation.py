@@ -10,7 +10,6 @@ from support.planting import require_caught
 from zabfast._driver.hosted import HostedReplicated
 from zabfast._driver.leases import Leases
 from zabfast._driver.timekeeper import Timekeeper
-from zabfast._driver.watchers import Watchers
 from zabfast._replicated.agenda import Agenda
 from zabfast._replicated.keeper import Keeper
 from zabfast.recipes._claims import Claims
@@ -31,7 +30,6 @@ BUGS = {
             "self._logged[0] not in (reign, None) or",
         )
     ],
-    "a restore wakes no waiter": [(Watchers, "_notify_all", "self._all()", "[]")],
     "a session's end runs nothing": [
         (HostedReplicated, "_run_deferred", "sessions_ended_by(frame)", "()")
     ],

@@ -3,13 +3,16 @@
 import asyncio
 import math
 from collections import Counter
+from functools import partial
 
 import pytest
+from support.planting import require_caught
 from support.recipes import calls_logged, on_nodes_and_clients, party, simulated, started
 
 import zabfast
 from zabfast import command, migration, query
 from zabfast._clients import lookups
+from zabfast._driver.watchers import Watchers
 
 runs = Counter()
 
@@ -71,8 +74,13 @@ async def test_a_wait_sees_a_change_that_came_in_a_snapshot(cluster, a, b):
         await b.call(Board.set, "filler" * 20, index)
         await asyncio.sleep(0.05)
     cluster.heal()
-    assert await waits == [7, 7]
+    assert await asyncio.wait_for(waits, 10) == [7, 7]
     assert isinstance(a, zabfast.Client) or a.stats().snapshots_restored
+
+
+def test_a_restore_that_wakes_no_waiter_is_caught():
+    schedule = partial(test_a_wait_sees_a_change_that_came_in_a_snapshot, "nodes")
+    require_caught([(Watchers, "_notify_all", "self._all()", "[]")], by=schedule)
 
 
 @on_nodes_and_clients(Board)

@@ -266,7 +266,7 @@ class Contest(contextlib.AsyncExitStack):
                 measure("lock", name, "holder", lambda it, token=token: not it or it[1] > token)
         return {
             "epochs": len(epochs),
-            **{f"killed, with a {what}": len(each) for what, each in lags.items()},
+            **{f"{what} of a killed process": len(each) for what, each in lags.items()},
             **{f"slowest {what} to go, s": round(max(each), 2) for what, each in lags.items()},
         }
 
