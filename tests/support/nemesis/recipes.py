@@ -60,7 +60,6 @@ class Users(RemoteClients):
     def __init__(self, world, members):
         super().__init__(world.cluster, world.random)
         self.members, self.ids, self.sessions = members, count(1), []
-        self.weights |= {self.cancel_some: 4}
         cluster, every_entry = self.cluster, self.cluster.applied_entries
         self.put = cluster.encode(b"", 0)[:10]  # other calls may well be repeated
         cluster.applied_entries = lambda: [e for e in every_entry() if e.startswith(self.put)]
@@ -84,12 +83,14 @@ class Users(RemoteClients):
             work = random.choice((*works, self.register, self.watch))
             self.workers[asyncio.create_task(self._run(work, caller))] = caller
         await asyncio.sleep(random.choice((0, 0.02, 0.2)))
+        if random.random() < 0.1:
+            self.cancel_some()
 
     async def _run(self, work, caller):
         with suppress(*_EXCUSED):
             await work(caller)
 
-    def cancel_some(self, _):
+    def cancel_some(self):
         for task in self.workers:
             if self.random.random() < 0.3:
                 self._count("worker cancelled", task.cancel())
