@@ -57,6 +57,16 @@ async def results_arrive_unchanged(make):
         assert await future is await future is future.result() is result
 
 
+async def a_cycle_through_a_result_is_collected(make):
+    (future, succeed, _), result = make(), asyncio.Event()
+    result.future, seen = future, weakref.ref(result)
+    succeed(result)
+    await asyncio.sleep(0)
+    del future, succeed, _, result
+    gc.collect()
+    assert seen() is None
+
+
 async def errors_arrive(make):
     future, _, fail = make()
     asyncio.get_running_loop().call_soon(fail)
@@ -153,6 +163,7 @@ async def awaiting_leaks_nothing(make):
 
 SCENARIOS = [
     results_arrive_unchanged,
+    a_cycle_through_a_result_is_collected,
     errors_arrive,
     cancelling_keeps_its_message,
     timeouts_and_shields_work,

@@ -1,6 +1,7 @@
 """The calls that wait on one frame, and the loop that applies a frame and answers them."""
 
 cimport cython
+from cpython.ref cimport Py_REFCNT
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
@@ -113,6 +114,8 @@ cdef class Calls:
                 (<Pending>call).notify(success)
                 # The next call then takes its memory, and the garbage collector sees no growth.
                 self.answered[index] = None
+                if Py_REFCNT(call) > 1:
+                    (<Pending>call).reveal()
         return 0
 
     cdef Pending enrol(self, Py_ssize_t count, double timeout):
@@ -120,6 +123,7 @@ cdef class Calls:
         call._loop, call.get_loop, call.count = self.loop, self.get_loop, count
         call.deadline = timeout  # until `start_clocks` adds the time
         self.waiting.append(call)
+        call.hide()
         self.entries += 1 if count == SINGLE else count
         return call
 

@@ -17,6 +17,12 @@ cdef class Pending:
     cdef double deadline
 
     @cython.final
+    cdef void hide(self) noexcept
+
+    @cython.final
+    cdef void reveal(self) noexcept
+
+    @cython.final
     cdef int resolve(self, value) except -1
 
     @cython.final

@@ -25,6 +25,9 @@ cdef extern from "Python.h":
     int PyContext_Enter(object context) except -1
     int PyContext_Exit(object context) except -1
     bint PyCFunction_Check(object function)
+    void PyObject_GC_Track(object value)
+    void PyObject_GC_UnTrack(object value)
+    bint PyObject_GC_IsTracked(object value)
     PyObject* Py_NewRef(object value)
     void PyErr_SetObject(object type, object value)
     object PyObject_SelfIter(object value)
@@ -38,7 +41,7 @@ cdef extern from "Python.h":
 cdef double WAIT_SLICE = 0.5  # seconds
 
 
-@cython.freelist(8)
+@cython.freelist(16384)  # a burst of calls then looks like no growth to the garbage collector
 @cython.binding(False)
 cdef class Pending:
     """For `asyncio`. Finishing one wakes nobody, so that one callback can `notify` a frame's."""
@@ -130,6 +133,19 @@ cdef class Pending:
         self.notify(self)
 
     @cython.final
+    cdef void hide(self) noexcept:
+        """From the garbage collector, while a node holds it and it cannot be garbage.
+
+        Calls in flight would outlive young collections, and so set off full ones again and again.
+        """
+        PyObject_GC_UnTrack(self)
+
+    @cython.final
+    cdef void reveal(self) noexcept:
+        if not PyObject_GC_IsTracked(self):
+            PyObject_GC_Track(self)
+
+    @cython.final
     cdef int resolve(self, value) except -1:
         if not self.finished:
             self.finished, self.value = True, value
@@ -140,6 +156,7 @@ cdef class Pending:
         if not self.finished:
             self.finished, self.failure = True, self._loop.create_future()
             self.failure.set_exception(error)
+            self.reveal()
         return 0
 
     @cython.final
