@@ -87,7 +87,8 @@ class BlockingClient(BlockingCaller[M]):
 
     def _loan(self, timeout: float | None) -> Loan | None:
         is_patient = timeout is None or timeout > 4 * PROMPT_SECONDS
-        return self._bridge.loan if is_patient else None
+        bridge = self._own_bridge
+        return bridge.loan if is_patient and not bridge.callers.forked else None
 
     def _pair(self) -> tuple[Client[M], Bridge]:
         client: Client[M] = self._make()

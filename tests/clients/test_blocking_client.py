@@ -28,13 +28,14 @@ def client(nodes):
 @pytest.fixture
 def exchanges(monkeypatch):
     """For each that a caller made on its own thread, whether it got the answer there."""
-    outcomes, exchange = [], Loan._exchange
+    outcomes = []
 
-    def spy(*args):
-        outcomes.append(answer := exchange(*args))
-        return answer
+    class Spied(Loan):
+        def _exchange(self, *args):
+            outcomes.append(answer := super()._exchange(*args))
+            return answer
 
-    monkeypatch.setattr(Loan, "_exchange", spy)
+    monkeypatch.setattr("zabfast.blocking_client.Loan", Spied)
     return outcomes
 
 
@@ -153,12 +154,12 @@ def test_an_interrupted_call_applies_at_most_once_and_spoils_no_other(tmp_path):
 
 def test_a_signal_handler_can_close_it_during_a_call(tmp_path):
     script = """
-    from zabfast._threads.loan import Loan
-    exchange = Loan._exchange
-    def signalled(*args):
-        signal.raise_signal(signal.SIGTERM)
-        return exchange(*args)
-    Loan._exchange = signalled
+    from zabfast import blocking_client
+    class Signalled(blocking_client.Loan):
+        def _exchange(self, *args):
+            signal.raise_signal(signal.SIGTERM)
+            return super()._exchange(*args)
+    blocking_client.Loan = Signalled
     signal.signal(signal.SIGTERM, lambda *_: client.close())
     try:
         while True:

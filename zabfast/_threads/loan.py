@@ -10,7 +10,6 @@ import select
 import socket
 import time
 from _thread import allocate_lock
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -107,10 +106,7 @@ class Loan:
             self._writes.append((sequence, data, timeout, reply))
             if self._is_over and _pop(self._writes):  # the loop may have looked already
                 return DECLINED
-            result = self._exchange(
-                enclose(frame, answered, False).wire,
-                lambda it: type(it) is Result and it.sequence == sequence and it.data is not None,
-            )
+            result = self._exchange(enclose(frame, answered, False).wire, (Result, sequence))
             if result:
                 self._progress = sequence, max(self._progress[1], result.last)
                 _pop(self._writes)
@@ -126,10 +122,7 @@ class Loan:
             if not self._is_usable():
                 return DECLINED
             (answered, seen), number = self._progress, self._agent.next_number()
-            answer = self._exchange(
-                m.encode(m.Read(number, call, stale, seen)),
-                lambda it: type(it) is m.Answer and it.number == number,
-            )
+            answer = self._exchange(m.encode(m.Read(number, call, stale, seen)), (m.Answer, number))
             if not answer:
                 return DECLINED
             self._progress = answered, max(seen, answer.zxid)
@@ -140,8 +133,8 @@ class Loan:
         """Not if Ctrl-C has left a call half done."""
         return self._is_whole and not self._is_over and not self._writes
 
-    def _exchange(self, request: bytes | bytearray, is_answer: Callable[[Any], bool]) -> Any:
-        """Gives the answer, for the caller to record, or else ends the loan."""
+    def _exchange(self, request: bytes | bytearray, expected: tuple[type, int]) -> Any:
+        """Gives the answer of that kind and number, for the caller to record, or ends the loan."""
         channel, answer = self._link.channel, None
         try:
             self._is_whole = False
@@ -156,7 +149,7 @@ class Loan:
             if isinstance(packet, bytes):
                 reply = m.decode_reply(packet)
                 self._link.silent_ticks = 0
-                if is_answer(reply):
+                if _is_answer(reply, expected):
                     answer = reply
                 else:
                     self._unexpected, self._is_whole = reply, True
@@ -177,6 +170,12 @@ class Loan:
         if failures:
             raise failures[0]
         return result
+
+
+def _is_answer(reply: m.Reply, expected: tuple[type, int]) -> bool:
+    if type(reply) is Result:
+        return expected == (Result, reply.sequence) and reply.data is not None
+    return type(reply) is m.Answer and expected == (m.Answer, reply.number)
 
 
 def _pop(items: list[Any]) -> Any:
