@@ -181,11 +181,7 @@ if sys.version_info >= (3, 12):
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_pending_does_what_an_asyncio_future_does(scenario, task, run, monkeypatch):
-    if task == "Python" and sys.version_info >= (3, 14):  # the compiled function misses these tasks
-        either = lambda: asyncio.tasks._py_current_task() or asyncio.current_task()  # noqa: E731
-        monkeypatch.setattr(asyncio.tasks, "current_task", either)
-
+def test_a_pending_does_what_an_asyncio_future_does(scenario, task, run):
     async def main():
         for make in standard, ours:
             await TASKS[task](scenario(make), loop=asyncio.get_running_loop())
