@@ -1,12 +1,10 @@
 """Both ways of writing the log, on the real kernel."""
 
-import asyncio
 import fcntl
 import os
 import select
 import shutil
 import subprocess
-import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -17,12 +15,13 @@ from support.datadir import History, lone, numbered, segments, served
 from support.direct import needs_uring
 from support.fuzzing import seeded
 
-from zabfast import Node
+from zabfast import ConfigError, Node
 from zabfast._driver import host
 from zabfast._native.disk.uring import Uring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA
+from zabfast._storage import files
 from zabfast._storage.files import DiskDirectory
 
 pytestmark = needs_uring
@@ -96,20 +95,33 @@ async def test_each_write_flushes_the_device_and_survives_a_power_cut(tmp_path, 
         assert await served(tmp_path / "after/data") == entries
 
 
-async def test_a_start_waits_for_a_write_that_outlives_its_process(tmp_path):
+async def test_a_start_waits_for_a_write_that_outlives_its_process(tmp_path, monkeypatch):
     """Such a write holds the lock that its process had on the file."""
     async with Node(lone(tmp_path), History()) as node:
         await node.propose(b"entry")
         with segments(tmp_path)[-1].open() as file, pytest.raises(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    found = []
-    start = threading.Thread(target=lambda: found.extend(asyncio.run(served(tmp_path))))
     with segments(tmp_path)[-1].open() as file:
         fcntl.flock(file, fcntl.LOCK_SH)
-        start.start()
-        waiter = f"-> FLOCK  ADVISORY  WRITE {os.getpid()} "
-        while waiter not in Path("/proc/locks").read_text():
-            assert start.is_alive()
-            await asyncio.sleep(0.01)
-    start.join()
-    assert found == [b"entry"]
+        monkeypatch.setattr(files, "_DIRECT_SECONDS", 0.01)
+        with pytest.raises(ConfigError, match="has a write under way"):
+            await served(tmp_path)
+        monkeypatch.setattr(files, "_DIRECT_SECONDS", 60)
+        monkeypatch.setattr(files.time, "sleep", lambda _: file.close())
+        assert await served(tmp_path) == [b"entry"]
+
+
+async def test_a_forked_child_keeps_no_part_of_the_ring(tmp_path):
+    """If it did, a write of its dead parent's would keep the log locked."""
+
+    def traces():
+        links = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+        text = "".join([*links, Path("/proc/self/maps").read_text()])
+        return text.count("io_uring")
+
+    before = traces()  # the event loop may have a ring of its own
+    async with Node(lone(tmp_path), History()):
+        assert traces() > before
+        if not (pid := os.fork()):
+            os._exit(traces() > before)
+        assert os.waitpid(pid, 0)[1] == 0

@@ -278,6 +278,8 @@ class Replica:
         self._events.stopped = True
         self._backlog.disown(error)
         self._barriers.shut(error)
+        if uring := self._workers.journal.uring:
+            uring.close()  # or a write of the parent's could keep its log locked after its death
 
     def descriptors(self) -> list[int]:
         return [*self._links.descriptors(), *self._directory.descriptors()]

@@ -18,4 +18,5 @@ cdef bint is_deleted(int fd) noexcept nogil
 cdef int sync_data(int fd) noexcept nogil
 cdef void evict_from(int fd, size_t offset) noexcept nogil
 cdef int uring_setup(unsigned int entries, void* params) noexcept
+cdef int uring_register(int fd, unsigned int what, void* argument) noexcept
 cdef int uring_enter(int fd, unsigned int submissions, unsigned int flags) noexcept

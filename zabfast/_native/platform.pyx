@@ -38,6 +38,7 @@ cdef extern from * nogil:
     #define linux_pwritev pwritev
     #define linux_evict_from(fd, offset) posix_fadvise(fd, offset, 0, POSIX_FADV_DONTNEED)
     #define linux_uring_setup(entries, params) syscall(425, entries, params)
+    #define linux_uring_register(fd, what, argument) syscall(427, fd, what, argument, 1)
     #define linux_uring_enter(fd, count, flags) syscall(426, fd, count, 0, flags, NULL, 0L)
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC_COARSE
     #else  /* These are never reached, but must compile. */
@@ -48,6 +49,7 @@ cdef extern from * nogil:
     #define linux_pwritev(fd, parts, count, offset) (-1)
     #define linux_evict_from(fd, offset) (-1)
     #define linux_uring_setup(entries, params) (-1)
+    #define linux_uring_register(fd, what, argument) (-1)
     #define linux_uring_enter(fd, count, flags) (-1)
     #define LINUX_COARSE_CLOCK CLOCK_MONOTONIC
     #endif
@@ -77,6 +79,7 @@ cdef extern from * nogil:
     ssize_t linux_pwritev(int fd, const iovec* parts, int count, size_t offset)
     int linux_evict_from(int fd, size_t offset)
     int linux_uring_setup(unsigned int entries, void* params)
+    int linux_uring_register(int fd, unsigned int what, void* argument)
     int linux_uring_enter(int fd, unsigned int count, unsigned int flags)
     long linux_links(int fd)
     int LINUX_COARSE_CLOCK
@@ -201,6 +204,10 @@ cdef void evict_from(int fd, size_t offset) noexcept nogil:
 cdef int uring_setup(unsigned int entries, void* params) noexcept:
     """Elsewhere it fails as on a kernel without io_uring, and the journal's thread does it all."""
     return linux_uring_setup(entries, params) if on_linux else no_such_call()
+
+
+cdef int uring_register(int fd, unsigned int what, void* argument) noexcept:
+    return linux_uring_register(fd, what, argument)
 
 
 cdef int uring_enter(int fd, unsigned int submissions, unsigned int flags) noexcept:

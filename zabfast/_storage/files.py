@@ -3,8 +3,9 @@
 import errno
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -14,6 +15,7 @@ from zabfast.errors import ConfigError, OutOfDescriptors
 T = TypeVar("T")
 
 _SPARE_DESCRIPTORS = 6  # the log, its successor or the state, two snapshots, and two readers
+_DIRECT_SECONDS = 5
 
 
 class File(Protocol):
@@ -161,13 +163,11 @@ class DiskDirectory:
         self._spares.refill()
 
     def _take_lock(self) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _try_lock(self._lock, fcntl.LOCK_EX):
             os.close(self._lock)
             raise ConfigError(
                 f"{self.path} is in use by a running node: stop it, or use another directory"
-            ) from None
+            )
 
     def names(self) -> list[str]:
         names = self._spares.spend(lambda: os.listdir(self._checked_path()))
@@ -184,16 +184,21 @@ class DiskDirectory:
         with suppress(OSError):  # the file system has no direct writes, or no descriptor is left
             file = _DirectFile(f"{self.path}/{name}", False, self._files)
             # A write keeps the file open, and so keeps this lock, beyond the end of its process.
-            with ExitStack() as undo:
-                undo.callback(file.close)
-                fcntl.flock(file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
-                undo.pop_all()
-            return file
+            if _try_lock(file.fileno(), fcntl.LOCK_SH):
+                return file
+            file.close()
         return None
 
     def await_direct(self, name: str) -> None:
+        deadline = time.monotonic() + _DIRECT_SECONDS
         with suppress(OSError), closing(self.open(name)) as file:
-            fcntl.flock(file.fileno(), fcntl.LOCK_EX)
+            while not _try_lock(file.fileno(), fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise ConfigError(
+                        f"{file.path} has a write under way from an earlier run: its disk has"
+                        " stalled. Start again once it answers"
+                    )
+                time.sleep(0.001)
 
     def rename(self, old: str, new: str) -> None:
         os.rename(f"{self._checked_path()}/{old}", f"{self.path}/{new}")
@@ -231,6 +236,14 @@ class UnlockedDirectory(DiskDirectory):
 
     def _take_lock(self) -> None:
         pass
+
+
+def _try_lock(fd: int, kind: int) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def sync_directory(path: Path) -> None:

@@ -11,7 +11,7 @@ from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix cimport unistd
 
-from zabfast._native.platform cimport uring_enter, uring_setup
+from zabfast._native.platform cimport uring_enter, uring_register, uring_setup
 
 import os
 
@@ -23,6 +23,7 @@ cdef enum:  # from linux/io_uring.h, which the oldest systems that we build on l
     OP_WRITE = 23
     RWF_DSYNC = 2
     ENTER_GETEVENTS = 1
+    REGISTER_EVENTFD = 4
     MAPPED_BYTES = 4096  # which holds queues of this size
 
 
@@ -54,6 +55,7 @@ cdef class Uring:
     """`fd` is readable once `outcome` has an answer. It belongs to the thread that made it."""
 
     cdef readonly int fd
+    cdef int ring
     cdef object file  # the latest written
     cdef int file_fd
     cdef Params params
@@ -63,8 +65,11 @@ cdef class Uring:
     def __cinit__(self):
         # The kernel then touches the queues only inside our calls, and interrupts no other call.
         self.params.flags = SETUP_SINGLE_ISSUER | SETUP_DEFER_TASKRUN
-        self.fd = uring_setup(1, &self.params)
-        self.check(self.fd >= 0)
+        self.fd, self.ring = -1, uring_setup(1, &self.params)
+        self.check(self.ring >= 0)
+        # With those flags, many kernels never wake whoever polls the ring itself.
+        self.fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self.check(uring_register(self.ring, REGISTER_EVENTFD, &self.fd) >= 0)
         self.queues = <char*>self.map(0)
         self.submission = <Submission*>self.map(OFF_SQES)
 
@@ -82,7 +87,7 @@ cdef class Uring:
         self.submission[0] = Submission(
             OP_WRITE, 0, 0, self.file_fd, offset, <size_t>view.buf, view.len, RWF_DSYNC
         )
-        uring_enter(self.fd, 1, 0)
+        uring_enter(self.ring, 1, 0)
         cdef uint32_t taken = self.word(self.params.sq_head)[0]
         if taken == self.word(self.params.sq_tail)[0]:
             return True
@@ -91,10 +96,13 @@ cdef class Uring:
 
     def outcome(self):
         """The bytes that are now durable, or minus an errno, or None if the write goes on."""
+        cdef bint finished = self.has_finished()
+        self.clear()  # only now, since collecting a write signals it again
+        if not finished:
+            if not self.has_finished():  # or its signal has just been cleared
+                return None
+            self.clear()
         cdef uint32_t* head = self.word(self.params.cq_head)
-        self.check(uring_enter(self.fd, 0, ENTER_GETEVENTS) >= 0)
-        if head[0] == self.word(self.params.cq_tail)[0]:
-            return None
         cdef uint32_t slot = head[0] % self.params.cq_entries
         head[0] += 1
         return (<Completion*>(self.queues + self.params.cqes))[slot].result
@@ -104,9 +112,18 @@ cdef class Uring:
             munmap(self.queues, MAPPED_BYTES)
         if self.submission != NULL:
             munmap(self.submission, MAPPED_BYTES)
-        if self.fd >= 0:
-            unistd.close(self.fd)
-        self.fd, self.queues, self.submission = -1, NULL, NULL
+        for fd in {self.fd, self.ring} - {-1}:
+            unistd.close(fd)
+        self.fd, self.ring, self.queues, self.submission = -1, -1, NULL, NULL
+
+    cdef bint has_finished(self) except -1:
+        cdef uint32_t* head = self.word(self.params.cq_head)
+        self.check(uring_enter(self.ring, 0, ENTER_GETEVENTS) >= 0)
+        return head[0] != self.word(self.params.cq_tail)[0]
+
+    cdef void clear(self) noexcept:
+        cdef uint64_t count
+        unistd.read(self.fd, &count, sizeof(count))
 
     cdef inline uint32_t* word(self, uint32_t offset) except NULL:
         if self.queues == NULL:
@@ -115,7 +132,7 @@ cdef class Uring:
 
     cdef void* map(self, size_t offset) except NULL:
         cdef int access = PROT_READ | PROT_WRITE
-        cdef void* memory = mmap(NULL, MAPPED_BYTES, access, MAP_SHARED, self.fd, offset)
+        cdef void* memory = mmap(NULL, MAPPED_BYTES, access, MAP_SHARED, self.ring, offset)
         self.check(memory != MAP_FAILED)
         return memory
 
