@@ -29,7 +29,7 @@ async def test_idle_takers_write_nothing_and_are_served_in_turn(cluster, a, b):
         assert (job.item, job.attempt) == ({"number": number}, 1)
         assert await queues[1].size() == (0, 1)
         assert await job.ack()
-    assert calls_logged(cluster) == 3 * 6
+    assert calls_logged(cluster) == 4 * 6  # a take, a put, a signature and an ack
     await require_empty(cluster)
 
 
@@ -77,6 +77,46 @@ async def test_a_dead_taker_s_job_comes_back_within_the_ttl(cluster, a, b):
     assert not await taken.ack() and await job.ack()
     with pytest.raises(zabfast.Stopped):
         await waiting
+
+
+@pytest.mark.parametrize("fate", ["expire", "expire together", "time out"])
+def test_takers_that_died_while_they_waited_cost_a_job_nothing(fate):
+    @simulated(Coordination)
+    async def play(cluster):
+        workers = [await cluster.client(Coordination) for _ in range(6)]
+        visibility = 1 if fate == "time out" else 30
+        queues = [Queue(each, "q", visibility=visibility, retries=0) for each in workers]
+        takers = [await started(each.take()) for each in queues]
+        for each in workers:
+            cluster.kill(each)
+        if fate == "expire together":  # as a new leader times them all from its start
+            for id in cluster.running:
+                cluster.kill(id)
+            await cluster.settle()
+        await asyncio.gather(*takers, return_exceptions=True)
+        queue = Queue(cluster[1], "q")
+        await queue.put("x")
+        assert await queue.size() == (0, 1)
+        assert ((job := await queue.take(timeout=15)).item, job.attempt) == ("x", 1)
+
+    play()
+
+
+@simulated(Coordination)
+async def test_a_job_that_kills_its_waiting_takers_is_dead_after_its_retries(cluster):
+    attempts = []
+
+    async def work(worker):
+        attempts.append((await Queue(worker, "q", retries=2, ttl=2).take()).attempt)
+        cluster.kill(worker)
+
+    workers = [await started(work(await cluster.client(Coordination))) for _ in range(5)]
+    queue = Queue(cluster[1], "q")
+    await queue.put("poison")
+    assert (await queue.dead.take(timeout=15)).item == "poison"
+    assert attempts == [1, 2, 3]
+    for each in workers:
+        each.cancel()
 
 
 @both

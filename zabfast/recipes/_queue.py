@@ -129,6 +129,8 @@ class _Order:
                 jobs = await caller.wait_until(
                     Queues.recipe_delivery, tenant.session.id, self.number, stale=True
                 )
+                if await tenant.insist(Queues.recipe_sign, self.number) is False:
+                    return None
         except BaseException:
             self.give_back(None)
             raise

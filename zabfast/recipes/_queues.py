@@ -2,6 +2,9 @@
 
 A taker places an order for some jobs, which waits its turn if there are none. So a put wakes one
 taker, and an idle taker writes nothing. A job is always in exactly one queue or one order.
+
+A taker may die while it waits. So an order that has waited must sign for its jobs before its taker
+sees them, and until then nothing that befalls it counts against them.
 """
 
 from collections import OrderedDict, deque
@@ -36,6 +39,7 @@ class _Order:
     retries: int | None
     jobs: dict[int, Stored]  # those that are not yet settled. It has none while it waits.
     timer: int = 0
+    is_signed: bool = False
 
 
 class Queues(Replicated):
@@ -68,7 +72,17 @@ class Queues(Replicated):
             orders[number] = _Order(name, most, visibility, retries, {})
             self._recipe_queue(name).waiting[session, number] = None
             self._recipe_serve(name)
+        self.recipe_sign(number)
         return [*orders[number].jobs.values()]
+
+    @command
+    def recipe_sign(self, number: int) -> bool:
+        """Gives whether the order has jobs, which from now on can fail."""
+        order = self.recipe_orders.get(super().session or 0, {}).get(number)
+        if order is None or not order.jobs:
+            return False
+        order.is_signed = True
+        return True
 
     @command
     def recipe_ack(self, numbers: list[int], ids: list[int]) -> list[int]:
@@ -149,7 +163,7 @@ class Queues(Replicated):
         if not order.jobs:
             queue.waiting.pop((session, number), None)
             self._recipe_close(session, number)
-        dead = []
+        dead, failed = [], failed and order.is_signed
         for id, failures, item in reversed(jobs):  # to the front, since they are the oldest
             if failed and order.retries is not None and failures >= order.retries:
                 dead.append((id, 0, item))
