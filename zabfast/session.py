@@ -50,11 +50,11 @@ class Session(Generic[M]):
     """What commands see as `self.session`. No other session ever has it."""
 
     _keeper: asyncio.Task[None]
+    _lease: Lease
 
     def __init__(self, engine: Lessor, encoder: object, ttl: float) -> None:
         self.ttl = ttl
         self._engine, self._encoder, self._clock = engine, encoder, engine.scheduler.time
-        self._lease = Lease(engine.random_id(), round(ttl * 1000))
         self._renewed = 0.0
         self._is_lost = False
         self._loss = asyncio.Event()
@@ -115,6 +115,8 @@ class Session(Generic[M]):
 
     async def _open(self) -> None:
         while True:
+            # A new token, or a late roll of the last try could pass for one that began just now.
+            self._lease = Lease(self._engine.random_id(), round(self.ttl * 1000))
             self._renewed = self._clock()
             self.id = await self._engine.leases.open(self._lease)
             # If that took long, as in an election, little may be left of the lease.

@@ -4,15 +4,20 @@ import asyncio
 import io
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest.mock import patch
 from uuid import UUID
 
 import pytest
-from support.recipes import now, on_nodes_and_clients, party, simulated
+from support.recipes import now, on_nodes_and_clients, party, simulated, started
 from support.replicated import call, running
 
 import zabfast
 from zabfast import command, query
+from zabfast._client_sessions import ClientSessions
+from zabfast._driver.leases import Leases
 from zabfast._native.wire.frame import ALARM
+from zabfast._protocol.messages import Renewed
 from zabfast._replicated import agenda
 from zabfast.replicated import keeper_of
 from zabfast.testing import Cluster, Divergence
@@ -226,6 +231,31 @@ async def test_a_session_that_was_slow_to_open_has_its_lease(cluster, a, b):
     await asyncio.sleep(5)
     cluster.heal()
     assert (await opening).remaining > 0.5
+
+
+@simulated(Diary)
+async def test_a_late_roll_of_an_earlier_try_does_not_open_a_session(cluster):
+    """The test plays the leader, for a member that lags and has sent its request twice."""
+    sent, sessions = asyncio.Queue(), ClientSessions()
+    applied = SimpleNamespace(clients=sessions, membership=SimpleNamespace(format=2))
+    replica = cluster[1]._replica
+    leases = Leases(replica.scheduler, sent.put_nowait, lambda: applied)
+
+    def apply(zxid, request):
+        sessions.record_roll(zxid, request.roll)
+        leases.on_roll(zxid, request.roll)
+
+    with patch.object(replica, "leases", leases):
+        opening = await started(cluster[1].open_session(3, math.inf))
+        leases.on_afresh()
+        first, duplicate = await sent.get(), await sent.get()
+        await asyncio.sleep(5)
+        apply(1, first)
+        leases.on_renewed(Renewed((await sent.get()).number, (1,)))
+        second = await sent.get()
+        apply(2, duplicate)
+        apply(3, second)
+        assert (await opening).id == 3
 
 
 @simulated(Diary)
