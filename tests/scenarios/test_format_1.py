@@ -4,12 +4,15 @@ import asyncio
 from unittest.mock import patch
 
 import msgspec
+import pytest
 from support.schedules import attempt, crash, scenario, start, start_over
 
+from zabfast import NotCommitted
 from zabfast._identity import Identity
 from zabfast._membership import NO_DIRECTORY, Membership
 from zabfast._protocol import seats
 from zabfast._storage.state import State, create_state, read_state
+from zabfast.recipes import Coordination
 
 
 async def start_at_format_1(c):
@@ -54,3 +57,17 @@ async def test_a_copy_from_before_the_upgrade_is_caught_by_a_witness(c):
         await c.start(2)
         assert await attempt(c[3].sync(5)) in (None, written)
     await c.start(1)
+
+
+@scenario(leader=None, seeds=1, machine=Coordination)
+async def test_no_session_is_opened_until_every_member_is_upgraded(c):
+    with patch.object(seats, "activate", lambda current, nodes: current):
+        await start_at_format_1(c)
+        await c.settle()
+        for caller in (c[1], c[2], await c.client(Coordination)):
+            with pytest.raises(NotCommitted, match="sessions need every member to be upgraded"):
+                await caller.open_session()
+    crash(c, *c.members)
+    await start(c, *c.members)
+    await c.settle()
+    assert not (await c[1].open_session()).lost
