@@ -10,7 +10,7 @@ from uuid import UUID
 
 import pytest
 from support.recipes import now, on_nodes_and_clients, party, simulated, started
-from support.replicated import call, running
+from support.replicated import call, entry, running
 
 import zabfast
 from zabfast import command, query
@@ -19,6 +19,7 @@ from zabfast._driver.leases import Leases
 from zabfast._native.wire.frame import ALARM
 from zabfast._protocol.messages import Renewed
 from zabfast._replicated import agenda
+from zabfast._replicated.calls import under_session
 from zabfast.replicated import keeper_of
 from zabfast.testing import Cluster, Divergence
 
@@ -170,6 +171,26 @@ def test_timers_are_part_of_the_digest_and_of_the_audit():
 
     with pytest.raises(Divergence, match="the timers"):
         Cluster(Fickle, voters=1).run(lambda cluster: cluster[1].call(Fickle.remind_some_time))
+
+
+def test_replicas_keep_the_same_agenda_while_only_some_have_the_next_version():
+    class Raised(Diary):
+        machine_version = 1
+
+    class Migrated(Raised):
+        @zabfast.migration
+        def take_over(self, old: Diary) -> None:
+            pass
+
+    def agenda_of(cls, version):
+        machine = running(cls, version=version)
+        keeper_of(machine).open_sessions = (9,)
+        call(machine, Diary.remind, 1, "x")
+        machine.apply(8, under_session(9, entry(machine, Diary.remind_at_end, "y")))
+        return keeper_of(machine).agenda.save()
+
+    assert agenda_of(Diary, 0) == agenda_of(Raised, 0) == agenda_of(Migrated, 0)
+    assert agenda_of(Migrated, 1) == agenda_of(Raised, 1)  # as when the old class is deleted
 
 
 def test_cancelled_timers_leave_nothing_behind():

@@ -105,5 +105,7 @@ def _render(now: Status | str) -> RenderableType:
         table.add_row(*(Text(printable(cell)) for cell in cells), style=style)
     verdict = "there is no leader" if now.leader is None else f"node {now.leader} leads"
     heading = Text(f"As node {now.id} sees it, {verdict} in epoch {now.epoch}.")
+    if now.version:
+        heading.append(f" Version {now.version} of the machine is in force.")
     problem = [Text(printable(now.problem), "red")] if now.problem else []
     return Group(heading, *problem, table)

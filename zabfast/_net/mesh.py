@@ -201,7 +201,7 @@ class Mesh:
             link.close("not needed", flush=True)
             return
         if holder:
-            self.links[peer].close("replaced")
+            self.links[peer].close("a newer link is taking its place")
         self.links[peer] = link
         self._origins[peer] = _Origin(hello, dialler, self._sockets.time())
         self.problems.pop(peer, None)

@@ -47,6 +47,9 @@ class Interface:
         kwargs: dict[str, Any],
         format_1: bool = False,
     ) -> bytes: ...
+    def encode_deferred(
+        self, command: object, args: tuple[object, ...], kwargs: dict[str, Any], version: int
+    ) -> bytes: ...
     def decode(self, data: bytes) -> tuple[str, dict[str, Any]]: ...
     def faults(
         self, entries: Iterable[bytes], pulse: Callable[[], None]

@@ -63,6 +63,10 @@ cdef bytes encoded(tuple values):
     return writer.take()
 
 
+cdef bytes header_of(since, version, str name):
+    return bytes([tags.MARK]) + encoded((since, version, name))
+
+
 @cython.final
 cdef class Parameter:
     def __init__(self, str name, annotation, default):
@@ -75,7 +79,7 @@ cdef class Command:
     def __init__(self, str name, function, dict annotations, since, version):
         parameters = list(inspect.signature(function).parameters.values())[1:]
         self.name, self.function, self.annotations = name, function, annotations
-        self.header = bytes([tags.MARK]) + encoded((since, version, name))
+        self.header = header_of(since, version, name)
         self.classes = Classes(annotations)
         self.parameters = tuple([
             Parameter(each.name, annotations[each.name], each.default) for each in parameters
@@ -240,6 +244,15 @@ cdef class Interface:
     cpdef bytes encode(self, command, tuple args, dict kwargs, bint format_1=False):
         """The entry that runs `command`. Raises TypeError if the call is wrong."""
         return self.find(command).encode(args, kwargs, format_1)
+
+    def encode_deferred(self, command, tuple args, dict kwargs, version):
+        """A call to keep in the state, where it must be the same on every replica.
+
+        So it bears the version in force, and not those that this replica's class can serve.
+        """
+        cdef Command found = self.find(command)
+        call = found.encode(args, kwargs, False)
+        return header_of(version, version, found.name) + call[len(found.header):]
 
     def decode(self, bytes data not None):
         """The command's name and all its arguments. Raises Malformed or Incompatible."""

@@ -95,7 +95,8 @@ class Keeper(Runner):
             raise ValueError(f"a timer's delay must be at most 100 years, not {seconds} s")
         # A microsecond more, so that no rounding of `self.time` can make it look early.
         due = round(self.machine.time * 1e6) + math.ceil(max(seconds, 0) * 1e6) + 1
-        return self.agenda.add(self.serving.encode(command, args, kwargs), due=due)
+        call = self.serving.encode_deferred(command, args, kwargs, self.version)
+        return self.agenda.add(call, due=due)
 
     def on_session_end(self, command: object, /, *args: Any, **kwargs: Any) -> int:
         self._require_command("self.on_session_end() is")
@@ -104,7 +105,8 @@ class Keeper(Runner):
                 "this command has no open session: call it with `session.call`, after "
                 "`session = await node.open_session(ttl)`"
             )
-        return self.agenda.add(self.serving.encode(command, args, kwargs), session=self.session)
+        call = self.serving.encode_deferred(command, args, kwargs, self.version)
+        return self.agenda.add(call, session=self.session)
 
     def cancel(self, handle: int) -> bool:
         self._require_command("self.cancel() is")
