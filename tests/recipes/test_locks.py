@@ -61,6 +61,15 @@ async def test_readers_share_but_never_pass_a_writer(cluster, a, b):
 
 
 @both
+async def test_a_timeout_in_an_outage_names_the_outage(cluster, a, b):
+    cluster.partition([1], [2], [3])
+    for wait in Lock(a, "x").acquire, Queue(a, "x").take:
+        with pytest.raises(TimeoutError, match=r"'x' .* in 5 s; no (quorum|member)"):
+            await wait(5)
+    cluster.heal()
+
+
+@both
 async def test_a_waiter_that_gives_up_at_any_moment_leaves_no_ghost(cluster, a, b):
     mine, theirs = Lock(a, "x"), Lock(b, "x")
     hold = await theirs.acquire()

@@ -146,9 +146,7 @@ class Lock(Named[C]):
             async with asyncio.timeout(timeout or self.ttl):
                 return await self._claim(caller, wait=timeout > 0)
         except TimeoutError:
-            raise TimeoutError(
-                f"{self._kind} {self.name!r} was not free in {timeout:g} s"
-            ) from None
+            raise self._timed_out(caller, f"was not free in {timeout:g} s") from None
 
     async def _claim(self, caller: Async, *, wait: bool) -> Hold[C]:
         while True:  # once for each session, since a claim ends with its own

@@ -249,7 +249,7 @@ class Queue(Named[C]):
             async with asyncio.timeout(timeout or self.ttl):
                 return await self._counter_of(caller).take(wait=timeout > 0)
         except TimeoutError:
-            raise TimeoutError(f"queue {self.name!r} had no job in {timeout:g} s") from None
+            raise self._timed_out(caller, f"had no job in {timeout:g} s") from None
 
     @either
     async def size(self, caller: Async) -> QueueSize:

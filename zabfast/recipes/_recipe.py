@@ -81,6 +81,12 @@ class Named(Recipe[C]):
             raise TypeError(f"a {self._kind}'s name must be text, not {name!r}")
         self._owner, self.name, self.ttl, self._key = caller, name, ttl, f"{self._kind}/{name}"
 
+    def _timed_out(self, caller: Async, outcome: str) -> TimeoutError:
+        """An outage must not pass for a lock that is held, or a queue that is empty."""
+        status = caller.status()
+        cause = "" if status.leader is not None else f"; {status.problem}"
+        return TimeoutError(f"{self._kind} {self.name!r} {outcome}{cause}")
+
 
 def check_timeout(seconds: float | None) -> float | None:
     if seconds is not None and not seconds >= 0:
