@@ -40,6 +40,7 @@ async def test_a_client_s_secret(tmp_path):
         assert await purposes_open_to(node, "ours") == list(Purpose)
         assert await purposes_open_to(node) == []
         assert [await put(node, secret=secret) for secret in ("theirs", "ours")] == [1, 2]
+        assert await put(node, secret="theirs\n") == 3  # as read from a file
         with pytest.raises(zabfast.ProtocolError, match="secrets differ"):
             await put(node, secret="wrong")
         backup = "backup", node.address, tmp_path / "backup"
