@@ -41,6 +41,7 @@ async def test_status_shows_the_cluster_and_exits_by_its_quorum(cluster):
     rows = {line.split()[0]: line for line in shown.splitlines()}
     assert "leading" in rows[str(await cluster.leader(1, 2))]
     assert "down" in rows["3"] and "connection refused" in rows["3"]
+    assert "Version" not in shown
 
     await cluster[2].close()
     await until(lambda: cluster[1].node.status().leader is None)

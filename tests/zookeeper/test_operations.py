@@ -125,6 +125,7 @@ def test_commands_take_a_zoo_cfg(tmp_path, size):
         )
         assert "is sound: server 1" in zabfast("serve", "--check", zoo_cfg).stdout
         assert json.loads(zabfast("status", zoo_cfg, "--json").stdout)["id"] == 1
+        assert "Version 1 of the machine is in force" in zabfast("status", zoo_cfg).stdout
         assert zabfast("backup", zoo_cfg, tmp_path / "backup").returncode == 0
         ensemble.stop(1, signal.SIGTERM)
 

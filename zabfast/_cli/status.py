@@ -106,6 +106,6 @@ def _render(now: Status | str) -> RenderableType:
     verdict = "there is no leader" if now.leader is None else f"node {now.leader} leads"
     heading = Text(f"As node {now.id} sees it, {verdict} in epoch {now.epoch}.")
     if now.version:
-        heading.append(f" Version {now.version} of the machine is in force.")
+        heading.append(f"\nVersion {now.version} of the machine is in force.")
     problem = [Text(printable(now.problem), "red")] if now.problem else []
     return Group(heading, *problem, table)
