@@ -4,6 +4,7 @@ import asyncio
 import io
 import math
 from dataclasses import dataclass
+from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
 from uuid import UUID
@@ -18,7 +19,7 @@ from zabfast._client_sessions import ClientSessions
 from zabfast._driver.leases import Leases
 from zabfast._native.wire.frame import ALARM
 from zabfast._protocol.messages import Renewed
-from zabfast._replicated import agenda
+from zabfast._replicated import agenda, pages
 from zabfast._replicated.calls import under_session
 from zabfast.replicated import keeper_of
 from zabfast.testing import Cluster, Divergence
@@ -199,6 +200,32 @@ def test_cancelled_timers_leave_nothing_behind():
     for _ in range(1000):
         call(machine, Diary.forget, call(machine, Diary.remind, 2, "x"))
     assert len(keeper_of(machine).agenda._heap) < 100
+
+
+def test_a_snapshot_has_exactly_the_calls_that_are_pending(monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_RECORDS", 8)
+    machine, random, pending = running(Diary), Random(0), {}
+    for step in range(1500):
+        kept = keeper_of(machine).agenda
+        if pending and random.random() < (0.3 if step < 1000 else 0.8):
+            del pending[handle := random.choice([*pending])]
+            assert kept.cancel(handle)
+        else:
+            data = random.randbytes(random.choice((1, 40, 600)))
+            pending[kept.add(data, session=7)] = data
+        if step % 50 == 49:
+            copy, machine, snapshot = running(Diary), running(Diary), machine.snapshot()
+            for each in (copy, machine):
+                each.restore(io.BytesIO(snapshot))
+            assert [*keeper_of(copy).agenda.take_ended(7)] == [*pending.values()]
+            assert keeper_of(copy).agenda.save() == (kept.last, {}, [])
+
+
+def test_many_timers_take_little_of_a_snapshot():
+    machine = running(Diary)
+    for number in range(10 * pages.PAGE_RECORDS):
+        call(machine, Diary.remind, number, f"order {number}")
+    assert len(machine.snapshot()) < 25 * 10 * pages.PAGE_RECORDS
 
 
 @on_nodes_and_clients(Diary)

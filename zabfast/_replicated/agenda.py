@@ -11,25 +11,28 @@ from heapq import heapify, heappop, heappush
 
 from xxhash import xxh3_128_intdigest
 
+from zabfast._replicated.pages import Page, Pages, Records
+
 MAX_SECONDS = 100 * 365 * 86400
 CALLS_PER_ALARM = 1000  # so that one entry cannot hold up the loop. It is part of the format.
 
 _HEAD = struct.Struct(">QQQ")  # due in microseconds, handle, session. The call follows.
 
-Saved = tuple[int, dict[int, bytes]]
+Saved = tuple[int, Records, list[Page]]
 
 
 class Agenda:
     last: int  # the latest handle
-    _records: dict[int, bytes]  # by handle
+    _records: Records
+    _pages: Pages  # the same, ready for a snapshot
     _heap: list[bytes]  # of the timers
-    _by_session: dict[int, dict[int, None]]
+    _by_session: dict[int, set[int]]
     _hash: int
 
     def __init__(self) -> None:
         self.on_sooner: Callable[[], None] = lambda: None
         """Called when `next_due` may have come closer."""
-        self.restore((0, {}))
+        self.restore(None)
 
     @property
     def next_due(self) -> float:
@@ -45,9 +48,10 @@ class Agenda:
     def add(self, call: bytes, *, due: int = 0, session: int = 0) -> int:
         self.last += 1
         record = self._records[self.last] = _HEAD.pack(due, self.last, session) + call
+        self._pages.add(self.last, record)
         self._hash ^= xxh3_128_intdigest(record)
         if session:
-            self._by_session.setdefault(session, {})[self.last] = None
+            self._by_session.setdefault(session, set()).add(self.last)
         else:
             heappush(self._heap, record)
             if self._heap[0] is record:
@@ -74,20 +78,22 @@ class Agenda:
         self.on_sooner()
 
     def take_ended(self, session: int) -> Iterator[bytes]:
-        for handle in list(self._by_session.get(session, ())):
+        for handle in sorted(self._by_session.get(session, ())):
             if handle in self._records:
                 yield self._take(handle)
 
     def save(self) -> Saved:
-        return self.last, self._records
+        return self.last, *self._pages.save()
 
-    def restore(self, saved: Saved) -> None:
-        self.last, self._records = saved
+    def restore(self, saved: Saved | None) -> None:
+        self.last, loose, pages = saved or (0, {}, [])
+        self._pages = Pages(loose, pages)
+        self._records = self._pages.records()
         self._heap, self._by_session, self._hash = [], {}, 0
         for handle, record in self._records.items():
             self._hash ^= xxh3_128_intdigest(record)
             if session := _HEAD.unpack_from(record)[2]:
-                self._by_session.setdefault(session, {})[handle] = None
+                self._by_session.setdefault(session, set()).add(handle)
             else:
                 self._heap.append(record)
         heapify(self._heap)
@@ -99,9 +105,10 @@ class Agenda:
 
     def _take(self, handle: int) -> bytes:
         record = self._records.pop(handle)
+        self._pages.remove(handle)
         self._hash ^= xxh3_128_intdigest(record)
         if session := _HEAD.unpack_from(record)[2]:
-            del self._by_session[session][handle]
+            self._by_session[session].remove(handle)
             if not self._by_session[session]:
                 del self._by_session[session]
         return record[_HEAD.size :]

@@ -155,7 +155,7 @@ class Keeper(Runner):
             state = image.decode(data, self.own, self.pulse)
         self.version, self.zxid, self.settled = state.version, state.zxid, True
         self._become(state.schema, state.fields)
-        self.agenda.restore(state.agenda or (0, {}))
+        self.agenda.restore(state.agenda)
         for name in state.schema.watched:
             if name in state.indexes and not self.users[name] & FROM_OUTSIDE:
                 self.users[name] |= BY_COMMANDS
