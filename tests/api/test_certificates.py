@@ -80,7 +80,7 @@ def test_which_hosts_a_certificate_names(tmp_path, name, host, expected):
     if expected:
         assert dial(tls, host).certificate() == der
     else:
-        with pytest.raises(ProtocolError, match=r"is not accepted: .* mismatch"):
+        with pytest.raises(ProtocolError, match=f"not accepted: it is not valid for '{host}'"):
             dial(tls, host)
 
 
