@@ -32,6 +32,9 @@ class SimulatedUring:
         outcome, self._outcome = self._outcome, None
         return outcome
 
+    def close(self) -> None:
+        pass
+
     def step(self) -> None:
         if self._request:
             request, self._request = self._request, None
