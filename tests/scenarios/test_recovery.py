@@ -113,6 +113,21 @@ async def test_an_entry_committed_by_a_sync_survives_a_power_cut(c):
 
 
 @scenario
+async def test_a_promise_to_a_candidate_that_loses_its_own_counts_for_nobody(c):
+    written, epoch = await c.write(1), c[1].status().epoch
+    await c.settle()
+    await c.until(lambda: c.store(3).idle)
+    c.disk(3).stalled_until = c.now + 1000
+    crash(c, 1)
+    await c.until(lambda: c.identity(2).accepted_epoch > epoch)
+    c.cut_power(3)
+    assert c.identity(3).accepted_epoch == epoch and not c.reached["established"]
+    c.disk(3).stalled_until = 0
+    await c.start(3)
+    assert await c[3].sync() >= written and c[3].status().epoch > epoch + 1
+
+
+@scenario
 async def test_acks_do_not_count_before_ack_newleader(c):
     crash(c, 3)
     c.disk(2).stalled_until = c.now + 5

@@ -44,6 +44,7 @@ class Leader(RoleState):
         self._phase = Phase.GATHERING
         self._learners: dict[int, LearnerHandler] = {}
         self._quiet_ticks = 0
+        self._has_history = context.log.durable_identity.current_epoch > 0
 
     def start(self) -> None:
         self._claim()
@@ -111,7 +112,7 @@ class Leader(RoleState):
             return  # left over from an attempt that has ended
         elif isinstance(message, m.AckEpoch) and learner.phase is LearnerPhase.INFORMED:
             mine = self._context.notification().rank
-            if self._phase is Phase.DISCOVERY and (message.current_epoch, message.logged) > mine:
+            if self._phase <= Phase.DISCOVERY and (message.current_epoch, message.logged) > mine:
                 self._context.driver.trace("outranked in discovery")
                 self.end(Look(f"node {sender} has a better history"))
                 return
@@ -132,11 +133,14 @@ class Leader(RoleState):
         learners = self._learners.values()
         if self._phase is Phase.GATHERING and self._is_elected_by(learners):
             self._choose_epoch()
+        # Their promises may be written while ours is: if we crash first, they count for nobody.
+        # But a cluster that this directory could still forget must not be spread.
+        if self._phase >= Phase.DISCOVERY or (self.epoch and self._has_history):
+            for learner in learners:
+                if learner.phase is LearnerPhase.CONNECTED:
+                    self._inform(learner)
         if self._phase < Phase.DISCOVERY:
             return
-        for learner in learners:
-            if learner.phase is LearnerPhase.CONNECTED:
-                self._inform(learner)
 
         if self._phase is Phase.DISCOVERY:
             # A repeated promise may have been given to a rival that chose the same epoch.
