@@ -165,6 +165,19 @@ async def test_a_follower_commits_nothing_that_only_one_disk_has(c, stalled):
     assert c.now > c.disk(3).stalled_until
 
 
+@scenario(seeds=6)
+async def test_a_write_counts_for_nothing_if_its_file_is_deleted_meanwhile(c):
+    crash(c, 3)
+    c.disk(2).stalled_until = c.now + 0.1
+    write = c.write(1)
+    await c.until(lambda: not c.store(2).idle)
+    c.delete_directory(2)
+    await asyncio.sleep(0.5)
+    assert not write.done()
+    await c.start(3)
+    await write
+
+
 @scenario(voters=5)
 async def test_two_disks_of_five_commit_nothing(c):
     for id in 3, 4, 5:

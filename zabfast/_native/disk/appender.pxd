@@ -22,7 +22,6 @@ cdef class Appender:
     cdef size_t offset, extent, noted_extent
     cdef char* blocks  # begins with the file's last block as far as `offset`
     cdef size_t staged  # the bytes of records that follow there, while the kernel writes them
-    cdef bint is_kept  # the file still had a name once they were submitted
 
     cdef int append(self, Envelope** frames, size_t count) except -1 nogil
     cdef bint submit(self, uring, list frames, size_t size) except -1
@@ -30,9 +29,7 @@ cdef class Appender:
     cdef Prefix prefix_of(self, const Envelope* frame, size_t offset) noexcept nogil
     cdef size_t extent_after(self, size_t size) noexcept nogil
     cdef void remember(self, const void* data, size_t size, size_t offset) noexcept nogil
-    cdef void finish(self, size_t end) noexcept nogil
-    cdef bint is_gone(self) except -1 nogil
-    cdef int check_kept(self) except -1 nogil
+    cdef int finish(self, size_t end) except -1 nogil
     cdef int note_extent(self) except -1 nogil
     cdef int write(self, iovec* parts, int count, size_t offset) except -1 nogil
     cdef int sync(self) except -1 nogil

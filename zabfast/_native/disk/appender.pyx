@@ -91,10 +91,8 @@ cdef class Appender:
         self.sync()
         if extent > filled and self.direct is not None and self.fd >= 0:
             evict_from(self.fd, filled)  # a direct write is slow where it meets a cached page
-        self.check_kept()
         self.extent = extent
-        self.finish(end)
-        return 0
+        return self.finish(end)
 
     cdef bint submit(self, uring, list frames, size_t size) except -1:
         """Give the kernel frames whose records take `size` bytes, if they only overwrite."""
@@ -111,17 +109,13 @@ cdef class Appender:
             end += sizeof(Prefix) + frame.size
         memset(self.blocks + end - start, 0, beyond - end)
         view = PyMemoryView_FromMemory(self.blocks, beyond - start, PyBUF_READ)
-        if not uring.write(self.direct, start, view):
-            return False
-        self.staged, self.is_kept = size, not self.is_gone()  # asked while the disk works
-        return True
+        self.staged = size if uring.write(self.direct, start, view) else 0
+        return self.staged > 0
 
     cdef bint complete(self, ssize_t outcome) except -1:
         """Whether the submitted frames are durable. If not, `append` must write them."""
         cdef size_t start = self.offset - self.offset % BLOCK_BYTES, end = self.offset + self.staged
         self.staged = 0
-        if not self.is_kept:
-            self.check_kept()
         if outcome == <ssize_t>(whole_blocks(end) - start):
             memmove(self.blocks, self.blocks + end - end % BLOCK_BYTES - start, end % BLOCK_BYTES)
             self.finish(end)
@@ -152,21 +146,14 @@ cdef class Appender:
         cdef size_t filled = (offset + size) % BLOCK_BYTES, kept = min(size, filled)
         memcpy(self.blocks + filled - kept, <char*>data + size - kept, kept)
 
-    cdef void finish(self, size_t end) noexcept nogil:
+    cdef int finish(self, size_t end) except -1 nogil:
+        # A deleted file takes writes and syncs like any other, and no start will find them.
+        if self.fd < 0 or is_deleted(self.fd):
+            with gil:
+                if self.fd >= 0 or self.file.is_deleted():
+                    raise OSError(ESTALE, "the log has been deleted", self.file.path)
         self.offset = end
         self.sync_microseconds.add(microseconds() - self.began)
-
-    cdef bint is_gone(self) except -1 nogil:
-        if self.fd >= 0:
-            return is_deleted(self.fd)
-        with gil:
-            return self.file.is_deleted()
-
-    cdef int check_kept(self) except -1 nogil:
-        """A deleted file takes writes and syncs like any other, and no start will find them."""
-        if self.is_gone():
-            with gil:
-                raise OSError(ESTALE, "the log has been deleted", self.file.path)
         return 0
 
     cdef int note_extent(self) except -1 nogil:
