@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from itertools import combinations
 
-from support.checked import is_majority
+from support.checked import is_majority, twin_of
 
 import zabfast
 
@@ -123,10 +123,14 @@ class World:
             return cluster.membership.inherited > 0  # the seed has the only copy
         configs = [cluster[host].config.voters for host in cluster.running]
         for listed in (cluster.voters, *cluster.lists.values(), *configs):
-            others = [cluster.identity(each) for each in listed if each != id]
-            if not any(each and each.current_epoch for each in others):
+            if all(self._can_show_blank(each) for each in listed if each != id):
                 return True
         return False
+
+    def _can_show_blank(self, id):
+        """A twin speaks for that id wherever the first is out of reach."""
+        hosts = [id, *{twin_of(id)} & set(self.cluster.running)]
+        return not all(each and each.current_epoch for each in map(self.cluster.identity, hosts))
 
     def linked_majority(self):
         """Voters that must be able to commit: a majority, sound and all linked to each other."""
