@@ -67,6 +67,12 @@ async def a_cycle_through_a_result_is_collected(make):
     assert seen() is None
 
 
+async def a_cancelled_future_can_be_collected(make):
+    future, _, _ = make()
+    future.cancel()
+    assert gc.is_tracked(future)
+
+
 async def errors_arrive(make):
     future, _, fail = make()
     asyncio.get_running_loop().call_soon(fail)
@@ -164,6 +170,7 @@ async def awaiting_leaks_nothing(make):
 SCENARIOS = [
     results_arrive_unchanged,
     a_cycle_through_a_result_is_collected,
+    a_cancelled_future_can_be_collected,
     errors_arrive,
     cancelling_keeps_its_message,
     timeouts_and_shields_work,

@@ -98,6 +98,7 @@ cdef class Pending:
             return False
         self.finished, self.failure = True, self._loop.create_future()
         self.failure.cancel(msg)
+        self.reveal()
         self._loop.call_soon(self._notify)
         return True
 
