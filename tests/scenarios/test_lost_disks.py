@@ -273,6 +273,20 @@ async def test_an_old_copy_does_not_vote_once_a_witness_has_seen_more(c, since, 
     assert await c[2].sync() >= written
 
 
+@scenario(voters=1)
+async def test_an_old_copy_of_a_lone_voter_waits_for_those_that_its_config_lists(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    written = await c.write(1)
+    await asyncio.sleep(1)
+    c.put_disk(1, old)
+    c.lists[1], leaders = [1, 2, 3], []
+    c.network.delay = lambda: 0.02  # its own disk is quicker than any witness
+    c.on("established", lambda host, _: leaders.append(host))
+    await c.start(1)
+    assert await c[1].sync() >= written and 1 not in leaders
+
+
 @scenario(voters=5)
 async def test_an_old_copy_waits_for_a_slow_witness_before_it_votes(c):
     crash(c, 4, 5)

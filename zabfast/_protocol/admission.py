@@ -41,7 +41,9 @@ class Admission:
         context, identity = self._context, self._log.identity
         if identity.fault in _FINAL:
             raise Stopped(_FINAL[identity.fault])
-        voters = self._log.tail.membership.voters.keys()
+        # An old copy may be from before the cluster grew. Then only the config names a witness.
+        membership, listed = self._log.tail.membership, context.settings.listed
+        voters = membership.voters.keys() | (listed.voters.keys() - set(membership.retired))
         # A blank node that lists only itself may be a wiped member with an outdated config.
         # If it waits out the timeout, its cluster has time to dial it.
         if not exposed or identity.cluster or len(voters) > 1:
