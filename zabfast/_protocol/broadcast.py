@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from zabfast._native.broadcast.quorum import Quorum, majority
 from zabfast._native.wire.frame import CLIENT_ORIGIN, DATA, TRIM, Frame
-from zabfast._native.wire.mark import ACK, Mark
+from zabfast._native.wire.mark import Mark
 from zabfast._native.wire.zxid import next_zxid
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Context
@@ -135,9 +135,7 @@ class Broadcast:
         learner = self._learners.get(sender)
         if learner is None:
             return  # left over from an attempt that has ended
-        if mark.kind != ACK:
-            raise ProtocolError("it sent a leader's mark")
-        learner.on_ack(mark.zxid)
+        learner.on_mark(mark)
         if learner.counts:
             self._commit(self._acks.mark(learner.id, learner.acked))
         if learner.sent < self._last:

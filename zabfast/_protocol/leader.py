@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from zabfast._native.wire.mark import ACK, Mark
+from zabfast._native.wire.mark import Mark
 from zabfast._protocol import electorate, learner_handler
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Claim, Context
@@ -63,9 +63,7 @@ class Leader(RoleState):
 
     def on_mark(self, sender: int, mark: Mark) -> None:
         if learner := self._learners.get(sender):
-            if mark.kind != ACK:
-                raise ProtocolError("it sent a leader's mark")
-            learner.on_ack(mark.zxid)
+            learner.on_mark(mark)
             self._quiet_ticks = 0
             self._advance()
 

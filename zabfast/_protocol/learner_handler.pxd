@@ -1,6 +1,7 @@
 cimport cython
 
 from zabfast._native.wire.frame cimport Frame
+from zabfast._native.wire.mark cimport Mark
 from zabfast._native.wire.zxid cimport zxid_t
 from zabfast._protocol.history cimport History
 
@@ -20,6 +21,7 @@ cdef class LearnerHandler:
 
     cpdef offer(self, Frame frame)
     cpdef feed(self)
+    cpdef on_mark(self, Mark mark)
     cpdef on_ack(self, zxid_t zxid)
     cpdef tell(self, zxid_t committed)
     cpdef zxid_t tell_durable(self, zxid_t durable) except? 0

@@ -4,7 +4,7 @@ import enum
 from collections import deque
 
 from zabfast._native.wire.frame import Frame
-from zabfast._native.wire.mark import COMMIT, DURABLE
+from zabfast._native.wire.mark import ACK, COMMIT, DURABLE, Mark
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Context
 from zabfast._protocol.electorate import is_pinned
@@ -157,6 +157,11 @@ class LearnerHandler:
             else:
                 self._links.disconnect(self.id, "it fell behind the log, and needs a snapshot")
                 return
+
+    def on_mark(self, mark: Mark) -> None:
+        if mark.kind != ACK:
+            raise ProtocolError("it sent a leader's mark")
+        self.on_ack(mark.zxid)
 
     def on_ack(self, zxid: int) -> None:
         if zxid > self.sent:
