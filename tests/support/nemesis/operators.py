@@ -70,7 +70,7 @@ class Operators:
                 await self._any_node().promote(id, timeout=2)
             elif kind == "promote" and observers:
                 await self._any_node().promote(random.choice(observers), timeout=2)
-            elif kind == "remove":
+            elif kind == "remove" and not self.world.would_blank_a_list(id):
                 await self._any_node().remove(id, timeout=2)
             else:
                 await self._any_node().transfer_leadership(id, timeout=2)
