@@ -26,6 +26,10 @@ from rig.replica import PATIENCE
 
 _WARMUP_SECONDS = 0.25
 _LEAST_LAPS = 3
+# Until it has had this many entries, a new log grows into fresh files and fresh memory. After
+# that it overwrites its old files, as it does for the rest of its life.
+_NEW_LOG_ENTRIES = 3_000_000
+_MOST_WARMUP_SECONDS = 10
 
 
 @dataclass
@@ -128,9 +132,13 @@ class Cluster:
     ) -> Figures:
         """`complete` for about `seconds`. The rounds that find how many laps are the warm-up."""
         laps = _LEAST_LAPS
-        while (took := self.complete(id, load, laps, counted)["elapsed_s"]) < _WARMUP_SECONDS:
-            laps = round(laps * min(8, 1.3 * _WARMUP_SECONDS / took))
-        return self.complete(id, load, max(_LEAST_LAPS, round(laps * seconds / took)), counted)
+        while (last := self.complete(id, load, laps, counted))["elapsed_s"] < _WARMUP_SECONDS:
+            laps = round(laps * min(8, 1.3 * _WARMUP_SECONDS / last["elapsed_s"]))
+        if self.setup.machine and last["per_s"] * _MOST_WARMUP_SECONDS > _NEW_LOG_ENTRIES:
+            while 0 < self.settle(counted) < _NEW_LOG_ENTRIES:
+                last = self.complete(id, load, laps, counted)
+        laps = round(laps * seconds / last["elapsed_s"])
+        return self.complete(id, load, max(_LEAST_LAPS, laps), counted)
 
     def _config(self, id: int) -> zabfast.Config:
         members = [(id, self.address(id)) for id in self.ids]
