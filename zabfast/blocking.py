@@ -9,14 +9,13 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypeAlias, overload
 
-from zabfast._native.callers.entries import as_bytes, as_entries
+from zabfast._native.callers.entries import as_entries
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.frame import MAX_ENTRY_BYTES
 from zabfast._replicated.dispatch import encode_call
 from zabfast._threads.bridge import Bridge
 from zabfast.caller import Bytes, Caller, M, P, R
 from zabfast.config import Config
-from zabfast.errors import NotCommitted
 from zabfast.node import Node
 from zabfast.session import Session
 from zabfast.status import Stats, Status
@@ -53,11 +52,7 @@ class BlockingCaller(Generic[M]):
 
     def submit(self, data: Bytes, timeout: float | None = None) -> Future[Any]:
         """Gives `data` its place in the order, and returns the future of `apply`'s result."""
-        if type(data) is not bytes:
-            data = as_bytes(data)  # a copy, so the caller may reuse its buffer at once
-        if len(data) > MAX_ENTRY_BYTES:  # raised here, so that a pipeline has no hole
-            raise _too_large(len(data))
-        return self._bridge.write(self._caller.propose, data, len(data), timeout)
+        return self._bridge.submit(data, timeout)
 
     def submit_many(self, entries: Entries, timeout: float | None = None) -> Future[range]:
         """As `submit`, for entries that commit together. The result is their zxids."""
@@ -66,8 +61,6 @@ class BlockingCaller(Generic[M]):
             size = sum(map(len, copy))
         elif (size := copy.nbytes) <= MAX_ENTRY_BYTES:
             copy = copy.copy()
-        if size > MAX_ENTRY_BYTES:
-            raise _too_large(size)
         return self._bridge.write(self._caller.propose_many, copy, size, timeout)
 
     @overload
@@ -249,6 +242,8 @@ class BlockingNode(BlockingCaller[M]):
         self._node: Node[M] = Node(config, machine)
         self._caller = self._node
         self._bridge = Bridge(self._node, "node", f"zabfast-node-{config.id}", config.call_timeout)
+        if type(self).submit is BlockingCaller.submit:  # which spares each call a Python frame
+            vars(self)["submit"] = self._bridge.submit
 
     def inspect(self, look: Callable[[M], R]) -> R:
         """Runs `look(machine)` between entries, which is the only safe way to see the machine."""
@@ -329,7 +324,3 @@ class BlockingNode(BlockingCaller[M]):
 
     def transfer_leadership(self, id: int, timeout: float | None = None) -> None:
         self._bridge.run(lambda: self._node.transfer_leadership(id, timeout))
-
-
-def _too_large(size: int) -> NotCommitted:
-    return NotCommitted(f"{size} bytes is over the limit of {MAX_ENTRY_BYTES} for one call")

@@ -4,6 +4,7 @@ import asyncio
 from _thread import RLock
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -37,12 +38,13 @@ class Bridge:
         self._lock = RLock()
         self._loop: asyncio.AbstractEventLoop | None = None  # set while calls are accepted
         self._closing = False
-        self._writes = Writes(self.callers, self._lock, self._announce_writes, timeout)
+        self._writes = Writes(node, self.callers, self._lock, self._announce_writes, timeout)
         self._scheduled: set[object] = set()  # callbacks that have yet to run
         self.loan: Loan | None = None  # while the loop stands still for it
 
-        self.write = self._writes.add
-        self._inbox_filled = asyncio.Event()
+        self.submit, self.write = self._writes.submit, self._writes.add
+        self._context = Context()  # so that the node's work holds none of a writer's variables
+        self._held_up = asyncio.Event()
         self._told_to_close = asyncio.Event()
 
     def start(self) -> None:
@@ -81,7 +83,7 @@ class Bridge:
 
     def _announce_writes(self) -> None:
         self._recall()
-        self._running_loop().call_soon_threadsafe(self._inbox_filled.set)
+        self._running_loop().call_soon_threadsafe(self._pump, context=self._context)
 
     def spawn(
         self, work: Callable[[], Awaitable[T]], *, lend: bool = False
@@ -163,7 +165,7 @@ class Bridge:
 
     async def _serve(self) -> None:
         async with self._node:
-            pump = asyncio.create_task(self._pump())
+            pump = asyncio.create_task(self._pump_when_room())
             try:
                 with self._lock:
                     self._loop = asyncio.get_running_loop()
@@ -185,18 +187,25 @@ class Bridge:
         while self._writes.taken:
             self._writes.fail_first(NotCommitted(f"the {self._noun} was closed first"))
 
-    async def _pump(self) -> None:
-        """Proposes the inbox in order. What it proposes in one turn of the loop shares a frame."""
-        writes, has_room = self._writes, self._node._engine.has_room
+    def _pump(self) -> None:
+        """Proposes the inbox in this very turn, since a writer may take the GIL before the next."""
+        if not self._writes.taken:
+            self._writes.take()
+            self._propose_taken()
+        if self._writes.taken:
+            self._held_up.set()
+
+    def _propose_taken(self) -> None:
+        self._writes.propose_taken(self._node._engine.has_room, self._answer if self.lend else None)
+
+    async def _pump_when_room(self) -> None:
         while True:
-            await self._inbox_filled.wait()
-            self._inbox_filled.clear()
-            writes.take()
-            while writes.taken:
-                if has_room():
-                    writes.propose_taken(has_room, self._answer if self.lend else None)
-                else:
-                    await self._wait_for_backlog()
+            await self._held_up.wait()
+            self._held_up.clear()
+            while self._writes.taken:
+                await self._wait_for_backlog()
+                self._propose_taken()
+            self._pump()
 
     async def _wait_for_backlog(self) -> None:
         """Returns when the node has room, or the first call in line has failed."""

@@ -13,6 +13,7 @@ class Write: ...
 class Writes:
     def __init__(
         self,
+        node: object,
         callers: Callers,
         lock: AbstractContextManager[object],
         announce: Callable[[], None],
@@ -21,6 +22,7 @@ class Writes:
     @property
     def taken(self) -> Sized: ...
     def __len__(self) -> int: ...
+    def submit(self, data: object, timeout: float | None = None) -> Reply[Any]: ...
     def add(
         self,
         propose: Callable[[Any, float | None], asyncio.Future[Any]],

@@ -2,15 +2,16 @@
 
 cimport cython
 
-from zabfast._native.cpython_internals.futures cimport Pending
+from zabfast._native.cpython_internals.futures cimport Pending, ReplyFields, new_reply
 from zabfast._native.platform cimport microseconds
+from zabfast._native.wire.frame cimport MAX_PAYLOAD
 from zabfast._threads.callers cimport Callers
 
 from collections import deque
 from contextlib import suppress
 from functools import partial
 
-from zabfast._native.cpython_internals import futures
+from zabfast._native.callers.entries import as_bytes
 from zabfast.errors import NotCommitted, Stopped
 
 
@@ -21,45 +22,55 @@ cdef enum:
     CALL_WEIGHT = 1 << 10
 
 cdef double HELD_UP = 0.1  # seconds, from which a wait in here counts towards the timeout
-cdef object Reply = futures.Reply
 
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4096)
 cdef class Write:
-    cdef object propose, data, timeout, reply
+    cdef object propose, data, timeout
+    cdef ReplyFields reply
     cdef object source  # the node's future, once it is proposed
     cdef double made
 
 
 @cython.final
+@cython.binding(False)
 cdef class Writes:
     """`announce()` runs under `lock` before a write enters an empty inbox, and may refuse it.
 
-    `add` is for other threads, and the rest for the node's own.
+    `submit` and `add` are for other threads, and the rest for the node's own.
     """
 
     cdef Callers callers
-    cdef object lock, announce
+    cdef object node, lock, announce
     cdef double timeout
     cdef list inbox
     cdef size_t weight
     cdef object emptied  # a reply, if a writer waits for room in the inbox
     cdef readonly object taken  # out of the inbox, not yet proposed
 
-    def __init__(self, Callers callers not None, lock, announce, double timeout):
-        self.callers, self.lock, self.announce, self.timeout = callers, lock, announce, timeout
+    def __init__(self, node, Callers callers not None, lock, announce, double timeout):
+        self.node, self.callers, self.lock = node, callers, lock
+        self.announce, self.timeout = announce, timeout
         self.inbox, self.taken = [], deque()
 
     def __len__(self):
         return len(self.inbox) + len(self.taken)
 
-    def add(self, propose, data, size_t size, timeout):
+    def submit(self, data, timeout=None):
+        # A copy, so the caller may reuse its buffer at once.
+        cdef bytes entry = data if type(data) is bytes else as_bytes(data)
+        return self.add(self.node.propose, entry, len(entry), timeout)
+
+    cpdef add(self, propose, data, size_t size, timeout):
         """Queues `propose(data, timeout)`, first waiting for room if the node is behind."""
+        if size > MAX_PAYLOAD:  # raised here, so that a pipeline has no hole
+            raise NotCommitted(f"{size} bytes is over the limit of {MAX_PAYLOAD} for one call")
         self.callers.check()
         cdef Write write = Write.__new__(Write)
         write.propose, write.data, write.timeout = propose, data, timeout
-        write.reply, write.made = Reply(self.callers), now()
+        write.reply, write.made = new_reply(self.callers), now()
         # Compiled code keeps the GIL, so it needs no lock to join a batch that has been announced.
         if self.inbox and self.weight < INBOX_WEIGHT:
             return self.put(write, size)
@@ -69,7 +80,7 @@ cdef class Writes:
                     if not self.inbox:
                         self.announce()  # first, so that Ctrl-C in it costs only a wake-up
                     return self.put(write, size)
-                emptied = self.emptied = self.emptied or Reply(self.callers)
+                emptied = self.emptied = self.emptied or new_reply(self.callers)
             with suppress(TimeoutError):
                 emptied.result(self.remaining(write))
 
@@ -130,10 +141,10 @@ cdef inline double now() noexcept:
     return microseconds() / 1e6
 
 
-cpdef pass_on(reply, source):
+cpdef pass_on(ReplyFields reply, source):
     """Gives a thread's reply the outcome of a future of the loop."""
     if has_succeeded(source):
-        reply.finish((<Pending>source).value)
+        reply.settle((<Pending>source).value, None)
     elif source.cancelled():
         reply.finish(None, Stopped("it was closed"))
     elif (error := source.exception()) is not None:

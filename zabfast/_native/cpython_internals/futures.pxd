@@ -40,5 +40,21 @@ cdef class FreshPending(Pending):
     pass
 
 
+cdef class ReplyFields:
+    cdef readonly str _state
+    cdef readonly object _result, _exception
+    cdef object callers
+    cdef tuple watchers  # a lock, the waiters of `concurrent.futures.wait`, and the callbacks
+
+    @cython.final
+    cdef int settle(self, result, error) except -1
+
+    cdef tuple watch(self)
+    cdef wait(self, timeout)
+
+
+cdef ReplyFields new_reply(callers)
+
+
 cdef enum:
     SINGLE = -1

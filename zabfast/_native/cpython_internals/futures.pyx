@@ -226,12 +226,9 @@ for cls in Pending, FreshPending:
 del cls
 
 
+@cython.binding(False)
 cdef class ReplyFields:
     """What `concurrent.futures.Future.__init__` would make, but only once something asks for it."""
-
-    cdef readonly object _state, _result, _exception
-    cdef object callers
-    cdef tuple watchers  # a lock, the waiters of `concurrent.futures.wait`, and the callbacks
 
     def __init__(self, callers):
         self._state, self.callers = "RUNNING", callers
@@ -253,11 +250,16 @@ cdef class ReplyFields:
         return self._exception
 
     def finish(self, result, error=None):
+        self.settle(result, error)
+
+    @cython.final
+    cdef int settle(self, result, error) except -1:
         self._result, self._exception = result, error
         if self.watchers is None:  # compiled code keeps the GIL, so none can come before the store
             self._state = "FINISHED"
         else:
             self.callers.wake(self._tell_watchers)
+        return 0
 
     def _tell_watchers(self):
         error = self._exception
@@ -296,6 +298,16 @@ cdef class ReplyFields:
 
 class Reply(ReplyFields, Future):
     """For threads. It cannot be cancelled, and `callers` checks and wakes those who wait."""
+
+
+cdef object REPLY = Reply
+
+
+cdef ReplyFields new_reply(callers):
+    """`Reply(callers)`, at a third of the cost."""
+    cdef ReplyFields reply = <ReplyFields>ReplyFields.__new__(REPLY)
+    reply._state, reply.callers = "RUNNING", callers
+    return reply
 
 
 def time_to_regain_gil():
