@@ -133,6 +133,7 @@ cdef class Runner:
             ) from None
 
 
+@cython.binding(False)
 cdef class Dispatcher:
     """The base of `Replicated`. Once a node runs it, only an entry can change its fields."""
 

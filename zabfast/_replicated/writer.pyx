@@ -9,7 +9,9 @@ immutable objects by value and only mutable ones by identity.
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytearray cimport (
+    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_Resize,
+)
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.math cimport NAN
@@ -40,6 +42,7 @@ cdef extern from "Python.h":
     object PyObject_GenericGetAttr(object, object)
 
 cdef enum:
+    FIRST_BYTES = 256
     LONG = 256  # from this size, an immutable value that is held twice is not written twice
     SOLE_REFERENCES = 2  # its container's, and that of the loop which is writing the container
 
@@ -78,7 +81,7 @@ cdef Writer new_writer(classes, Mode mode, Py_ssize_t budget):
     cdef Writer writer = Writer.__new__(Writer)
     writer.classes, writer.mode, writer.budget = classes, mode, budget
     writer.max_depth = ARGUMENT_DEPTH if mode == TREE else STATE_DEPTH
-    writer.buffer = bytearray()
+    writer.buffer = PyByteArray_FromStringAndSize(NULL, FIRST_BYTES)
     if mode != TREE:
         writer.numbers, writer.folded, writer.alive = {}, {}, []
     return writer
@@ -405,7 +408,7 @@ cdef class Writer:
             raise TooLarge
         self.size += size
         if self.size > len(self.buffer):
-            PyByteArray_Resize(self.buffer, self.size + self.size // 2 + 200)
+            PyByteArray_Resize(self.buffer, self.size + self.size // 2)
         return PyByteArray_AS_STRING(self.buffer) + self.size - size
 
     cdef int byte(self, unsigned char value) except -1:

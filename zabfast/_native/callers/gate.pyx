@@ -103,6 +103,7 @@ cdef class Gate:
 
 
 @cython.final
+@cython.binding(False)
 cdef class Intake:
     """Writes hold bytes of the gate. When a draft is full, `end_draft()` must `take` it."""
 
