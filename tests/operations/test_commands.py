@@ -20,14 +20,14 @@ async def test_version():
     assert (await command("--version")).out == f"zabfast {zabfast.__version__}\n"
 
 
-def test_serving_imports_neither_rich_nor_numpy():
+def test_serving_imports_no_large_library():
     script = """
 import sys, zabfast._cli
 sys.argv[1:] = ["serve", "/nonexistent/zoo.cfg"]
 try:
     zabfast._cli.main()
 except SystemExit:
-    print(sorted({"rich", "numpy", "zabfast.zookeeper"} & set(sys.modules)))
+    print(sorted({"rich", "numpy", "pydantic", "zabfast.zookeeper"} & set(sys.modules)))
 """
     ran = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
     assert ran.stdout == "['zabfast.zookeeper']\n"

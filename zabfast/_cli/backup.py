@@ -3,28 +3,26 @@
 import asyncio
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from zabfast._admin.client import Client
 from zabfast._admin.offline import StoppedNode
-from zabfast._cli.output import AsJson, report_backup, working
+from zabfast._cli import PATH
+from zabfast._cli.output import json_option, report_backup, working
 from zabfast._cli.remote import remote
 from zabfast.errors import OutcomeUnknown
 
-_SOURCE = "A member's peer address, or a stopped node's data directory."
 _NO_SYNC = "Take this node's log as it stands. Only for a cluster that has lost its quorum."
 
 
-@remote
-def backup(
-    client: Annotated[Client, typer.Argument(metavar="SOURCE", help=_SOURCE)],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="It must not exist yet.")],
-    no_sync: Annotated[bool, typer.Option("--no-sync", help=_NO_SYNC)] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Save every write acknowledged so far in a file, while the cluster runs on."""
+@click.command()
+@remote("SOURCE", "A member's peer address, or a stopped node's data directory.")
+@click.argument("file", type=PATH, help="It must not exist yet.")
+@click.option("--no-sync", is_flag=True, help=_NO_SYNC)
+@json_option
+def backup(client: Client, file: Path, no_sync: bool, as_json: bool) -> None:
+    """Save every write acknowledged so far in a file. The cluster runs on meanwhile."""
     source = Path(client.address)
     with working("Backing up") as meter:
         if source.is_dir() or "/" in client.address:

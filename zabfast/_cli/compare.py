@@ -1,46 +1,47 @@
 """`zabfast compare`: whether two servers of ZooKeeper's protocol hold the same tree."""
 
 import ssl
+import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from zabfast._address import split_address
-from zabfast._cli import FAILED
-from zabfast._cli.output import AsJson, print_json, say
+from zabfast._cli import FAILED, FILE
+from zabfast._cli.output import json_option, print_json, say
 from zabfast.zookeeper.migration.client import Client
 from zabfast.zookeeper.migration.comparison import Difference, compare_trees
 
 _SHOWN_CHARACTERS = 200
+_LOGINS = "Lines of USER:PASSWORD, for znodes that not everyone may read."
 
 
-def _server(name: str) -> Any:
-    return typer.Argument(metavar=name, help="A client port, as HOST:PORT.")
-
-
-def _file(meaning: str) -> Any:
-    return typer.Option(help=meaning, exists=True, dir_okay=False, metavar="FILE")
-
-
+@click.command()
+@click.argument("first", help="A client port, as HOST:PORT.")
+@click.argument("second", help="Another.")
+@click.option("--digest-file", type=FILE, help=_LOGINS)
+@click.option("--ca", type=FILE, help="For TLS: the servers' certificate authority.")
+@click.option("--cert", type=FILE, help="For TLS: a client's certificate.")
+@click.option("--key", type=FILE, help="Its key, if not in the same file.")
+@click.option("--timeout", default=10.0, metavar="SECONDS", help="How long to wait.")
+@json_option
 def compare(
-    first: Annotated[str, _server("FIRST")],
-    second: Annotated[str, _server("SECOND")],
-    digest_file: Annotated[
-        Path | None, _file("Lines of USER:PASSWORD, for znodes that not everyone may read.")
-    ] = None,
-    ca: Annotated[Path | None, _file("For TLS: the servers' certificate authority.")] = None,
-    cert: Annotated[Path | None, _file("For TLS: a client's certificate.")] = None,
-    key: Annotated[Path | None, _file("Its key, if not in the same file.")] = None,
-    timeout: Annotated[float, typer.Option(help="How long to wait.", metavar="SECONDS")] = 10,
-    as_json: AsJson = False,
+    first: str,
+    second: str,
+    digest_file: Path | None,
+    ca: Path | None,
+    cert: Path | None,
+    key: Path | None,
+    timeout: float,
+    as_json: bool,
 ) -> None:
     """Compare two servers' trees in every field. Exits with 1 unless they are equal."""
     if not 0 < timeout <= 86_400:
-        raise typer.BadParameter("must be above 0, and at most a day", param_hint="--timeout")
+        raise click.BadParameter("must be above 0, and at most a day", param_hint="--timeout")
     if key and not cert:
-        raise typer.BadParameter("needs --cert", param_hint="--key")
+        raise click.BadParameter("needs --cert", param_hint="--key")
     tls = ssl.create_default_context(cafile=ca) if ca or cert else None
     if tls and cert:
         tls.load_cert_chain(cert, key)
@@ -65,7 +66,7 @@ def compare(
     else:
         say(f"The trees are equal: {compared:,} znodes.")
     if unequal:
-        raise typer.Exit(FAILED)
+        sys.exit(FAILED)
 
 
 def _text(value: bytes | None) -> str:

@@ -12,12 +12,12 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from subprocess import PIPE
 
+import click
 import msgspec
-import typer
 from rich.console import Console
 from rich.status import Status
 
-from zabfast._cli import demo_node
+from zabfast._cli import INTERRUPTED, demo_node
 from zabfast._cli.demo_node import Brief, Report, Totals
 from zabfast.errors import ZabError
 
@@ -27,13 +27,14 @@ _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.02
 
 
+@click.command()
 def demo() -> None:
-    """Replicate across three processes, kill the leader, and check that no write was lost."""
+    """Run three nodes and kill the leader. It checks that no write was lost."""
     console = Console(highlight=False, markup=False, soft_wrap=True)
     try:
         asyncio.run(_run(console))
     except asyncio.CancelledError:
-        raise typer.Exit(130) from None
+        sys.exit(INTERRUPTED)
 
 
 async def _run(console: Console) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
 from zabfast._admin.offline import StoppedNode
-from zabfast._cli.output import AsJson, moment
+from zabfast._cli import PATH
+from zabfast._cli.output import json_option, moment
 from zabfast._client_sessions import Roll
 from zabfast._membership import Membership
 from zabfast._native.wire.batch import Batch
@@ -31,6 +31,9 @@ from zabfast.zookeeper import load
 from zabfast.zookeeper.monitoring.log_entries import describe
 from zabfast.zookeeper.server import ADDRESS_FILE
 
+_DIRECTORY = "A stopped node's directory, or a stopped server's zoo.cfg."
+_AFTER = "Start beyond this, such as 3:120."
+
 
 def _zxid(text: str | int) -> int:
     """As it is printed, EPOCH:COUNTER, or as a plain number."""
@@ -38,21 +41,12 @@ def _zxid(text: str | int) -> int:
     return (int(epoch or 0) << 32) + int(counter, 0)
 
 
-def dump(
-    directory: Annotated[
-        Path,
-        typer.Argument(
-            metavar="DIR", help="A stopped node's directory, or a stopped server's zoo.cfg."
-        ),
-    ],
-    after: Annotated[
-        int, typer.Option(parser=_zxid, metavar="ZXID", help="Start beyond this, such as 3:120.")
-    ] = 0,
-    calls: Annotated[
-        bool, typer.Option("--calls", help="Show the calls of a Replicated class, decoded.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.argument("directory", metavar="DIR", type=PATH, help=_DIRECTORY)
+@click.option("--after", type=_zxid, default=0, metavar="ZXID", help=_AFTER)
+@click.option("--calls", is_flag=True, help="Show the calls of a Replicated class, decoded.")
+@json_option
+def dump(directory: Path, after: int, calls: bool, as_json: bool) -> None:
     """Print the log, an entry a line, and change nothing. Its end may not be committed."""
     is_server = directory.is_file() or (directory / ADDRESS_FILE).exists()
     if directory.is_file():

@@ -6,35 +6,31 @@ import logging
 import resource
 import signal
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from enum import StrEnum
-from typing import Annotated, Any, Protocol
+from typing import Any, Protocol
 
-import typer
+import click
 import uvloop
 
 log = logging.getLogger("zabfast")
 
 _MACOS_OPEN_MAX = 10_240  # its hard limit is infinite, which it may refuse as a soft one
 
-
-class Level(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-
-
-LogLevel = Annotated[
-    Level, typer.Option(envvar="ZABFAST_LOG_LEVEL", case_sensitive=False, help="The least to log.")
-]
+log_level_option = click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    envvar="ZABFAST_LOG_LEVEL",
+    show_envvar=True,
+    help="The least to log.",
+)
 
 
 class Server(AbstractAsyncContextManager[Any], Protocol):
     async def wait_stopped(self) -> None: ...
 
 
-def start_logging(level: Level) -> None:
-    logging.basicConfig(level=level.name, format="%(asctime)s %(levelname)s %(message)s")
+def start_logging(level: str) -> None:
+    logging.basicConfig(level=level.upper(), format="%(asctime)s %(levelname)s %(message)s")
 
 
 def run_in_foreground(server: Server, *around: AbstractAsyncContextManager[Any]) -> None:

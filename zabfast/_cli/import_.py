@@ -1,17 +1,16 @@
 """`zabfast import`: the data directory of a new ensemble, from those of a stopped ZooKeeper."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from zabfast._admin.meter import Meter
 from zabfast._admin.seed import seed_from_snapshot
-from zabfast._cli import printable
-from zabfast._cli.output import AsJson, print_json, say, working
+from zabfast._cli import PATH, printable
+from zabfast._cli.output import json_option, print_json, say, working
 from zabfast._native.wire.zxid import show
 from zabfast.errors import ConfigError
 from zabfast.zookeeper import load
@@ -33,23 +32,29 @@ _DIGEST = {
 }
 
 
+@click.command("import")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=PATH, help=_SOURCES)
+@click.argument("zoo_cfg", metavar="ZOO.CFG", type=PATH, help=_ZOO_CFG)
+@click.option("--data-log-dir", metavar="DIR", multiple=True, type=PATH, help=_LOG_DIR)
+@click.option("--ignore-digest", is_flag=True, help=_IGNORE_DIGEST)
+@json_option
 def import_(
-    sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help=_SOURCES)],
-    zoo_cfg: Annotated[Path, typer.Argument(metavar="ZOO.CFG", help=_ZOO_CFG, dir_okay=False)],
-    data_log_dir: Annotated[list[Path] | None, typer.Option(metavar="DIR", help=_LOG_DIR)] = None,
-    ignore_digest: Annotated[bool, typer.Option("--ignore-digest", help=_IGNORE_DIGEST)] = False,
-    as_json: AsJson = False,
+    sources: Sequence[Path],
+    zoo_cfg: Path,
+    data_log_dir: Sequence[Path],
+    ignore_digest: bool,
+    as_json: bool,
 ) -> None:
     """Take over a stopped ZooKeeper's tree and sessions. Run it for one server only."""
     if data_log_dir and len(data_log_dir) != len(sources):
-        raise typer.BadParameter("give it once for each SOURCE", param_hint="--data-log-dir")
+        raise click.BadParameter("give it once for each SOURCE", param_hint="--data-log-dir")
     config = load(zoo_cfg).node
     if config.id not in config.voters:
         raise ConfigError(f"server {config.id} is an observer: import on one that votes")
     for directory in data_log_dir or sources:
         require_stopped(directory)
     with working("Reading") as meter:
-        found = [Source(*pair) for pair in zip_longest(sources, data_log_dir or [])]
+        found = [Source(*pair) for pair in zip_longest(sources, data_log_dir)]
         history = read_history(found, meter, ignore_digest)
     state = history.state
     with working("Writing") as meter:
@@ -75,7 +80,7 @@ def _metered(state: State, meter: Meter) -> Iterator[bytes]:
 
 def _report(history: History, data_dir: Path, as_json: bool) -> None:
     for warning in history.warnings:
-        typer.echo(printable(warning), err=True)
+        click.echo(printable(warning), err=True)
     znodes, sessions = history.state.tree.count, len(history.state.sessions)
     source = history.source.data_dir
     if as_json:

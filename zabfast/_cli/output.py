@@ -4,10 +4,9 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 from rich import progress
 from rich.console import Console
 
@@ -16,7 +15,7 @@ from zabfast._admin.meter import Meter
 from zabfast._cli import printable
 from zabfast._native.wire.zxid import show
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 UNSYNCED = (
     "This backup holds one node's log, unconfirmed by a quorum. Acknowledged writes that never"
@@ -51,7 +50,7 @@ def report_backup(manifest: Manifest, outcome: str, as_json: bool) -> None:
 
 def warn_if_unsynced(manifest: Manifest) -> None:
     if not manifest.synced:
-        typer.echo(UNSYNCED, err=True)
+        click.echo(UNSYNCED, err=True)
 
 
 class _Bar(Meter):

@@ -1,33 +1,31 @@
 """`zabfast recover`: a new cluster from a survivor of one that has lost its majority."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from zabfast._admin import seed
-from zabfast._cli.output import AsJson
-from zabfast._cli.seeds import VOTER, parse_voters, report_seed
+from zabfast._cli.output import json_option
+from zabfast._cli.seeds import parse_voters, report_seed, voter_option
 from zabfast._storage.files import DiskDirectory
 
-_DIRECTORY = "A stopped survivor's directory."
+_EXISTING = click.Path(exists=True, file_okay=False, path_type=Path)
 _UNCONFIRMED = (
     "Acknowledged writes that never reached this node are lost, and its last entries may never"
     " have been acknowledged."
 )
 
 
-def recover(
-    directory: Annotated[
-        Path, typer.Argument(metavar="DIR", exists=True, file_okay=False, help=_DIRECTORY)
-    ],
-    voter: Annotated[list[str] | None, VOTER] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Begin a new cluster from a survivor's data, by default with the same voters."""
-    voters = parse_voters(voter or [])
+@click.command()
+@click.argument("directory", metavar="DIR", type=_EXISTING, help="A stopped survivor's directory.")
+@voter_option(required=False)
+@json_option
+def recover(directory: Path, voter: Sequence[str], as_json: bool) -> None:
+    """Begin a new cluster from a survivor's data. By default it has the same voters."""
+    voters = parse_voters(voter)
     with closing(DiskDirectory(directory)) as survivor:
         identity = seed.recover(survivor, voters)
-    typer.echo(_UNCONFIRMED, err=True)
+    click.echo(_UNCONFIRMED, err=True)
     report_seed(f"Recovered {directory}", identity, as_json)

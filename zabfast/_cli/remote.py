@@ -2,42 +2,33 @@
 
 import inspect
 import os
-from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from zabfast._admin.client import Client
+from zabfast._cli import FILE, Command, Decorator
+from zabfast._environment import variable
 from zabfast._membership import MAX_ID
 from zabfast._net.credentials import Credentials
 from zabfast.config import Config, Tls
 from zabfast.errors import ConfigError
 
 
-def _file(name: str, meaning: str) -> Any:
-    return typer.Option(
-        envvar=f"ZABFAST_{name}", help=meaning, exists=True, dir_okay=False, metavar="FILE"
-    )
-
-
 def _connect(
     address: str,
-    secret_file: Annotated[
-        Path | None, _file("SECRET_FILE", "Holds the peers' secret. Or set ZABFAST_SECRET.")
-    ] = None,
-    cert: Annotated[
-        Path | None, _file("CERT", "For TLS: a member's or an administrator's certificate.")
-    ] = None,
-    key: Annotated[Path | None, _file("KEY", "Its key, if not in the same file.")] = None,
-    ca: Annotated[Path | None, _file("CA", "The peers' certificate authority.")] = None,
-    timeout: Annotated[float, typer.Option(help="How long to wait.", metavar="SECONDS")] = 10,
+    secret_file: Path | None,
+    cert: Path | None,
+    key: Path | None,
+    ca: Path | None,
+    timeout: float,
 ) -> Client:
     if not timeout > 0:
-        raise typer.BadParameter("must be above 0", param_hint="--timeout")
+        raise click.BadParameter("must be above 0", param_hint="--timeout")
     if (cert or key or ca) and not (cert and ca):
-        raise typer.BadParameter("TLS needs both --cert and --ca")
+        raise click.BadParameter("TLS needs both --cert and --ca")
     secret: str | bytes | None = os.environb.get(b"ZABFAST_SECRET")
     if secret_file and not (secret := secret_file.read_bytes().strip()):
         raise ConfigError(f"{secret_file} is empty")
@@ -73,30 +64,32 @@ def _from_zoo_cfg(path: str) -> tuple[str, Config]:
     return format_address(host, port), config
 
 
-def remote(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `_connect`'s options to a command, and give it a `Client` for its first argument.
+def remote(metavar: str, meaning: str) -> Decorator:
+    """Gives a command an address and the options that go with it, as a `Client`."""
 
-    That argument's annotation says how the address is shown in the help.
-    """
-    first, *own = inspect.signature(command).parameters.values()
-    _, *shared = inspect.signature(_connect).parameters.values()
-    address = first.replace(annotation=Annotated[str, *first.annotation.__metadata__])
+    def decorate(command: Command) -> Command:
+        @click.argument("address", metavar=metavar, help=meaning)
+        @_file_option("secret-file", "Holds the peers' secret. Or set ZABFAST_SECRET.")
+        @_file_option("cert", "For TLS: a member's or an administrator's certificate.")
+        @_file_option("key", "Its key, if not in the same file.")
+        @_file_option("ca", "The peers' certificate authority.")
+        @click.option("--timeout", default=10.0, metavar="SECONDS", help="How long to wait.")
+        @wraps(command)
+        def run(**given: Any) -> None:
+            shared = {name: given.pop(name) for name in inspect.signature(_connect).parameters}
+            command(_connect(**shared), **given)
 
-    @wraps(command)
-    def run(**given: Any) -> None:
-        options = {each.name: given.pop(each.name) for each in shared}
-        command(_connect(given.pop(first.name), **options), **given)
+        return run
 
-    parameters = [address, *own, *shared]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+    return decorate
 
 
-Member = Annotated[
-    Client,
-    typer.Argument(
-        metavar="ADDRESS", help="Any member's peer address, as HOST:PORT, or a server's zoo.cfg."
-    ),
-]
-NodeId = Annotated[int, typer.Argument(metavar="ID", min=0, max=MAX_ID, help="The node's id.")]
+def _file_option(name: str, meaning: str) -> Decorator:
+    envvar = variable(name.replace("-", "_"))
+    return click.option(f"--{name}", type=FILE, envvar=envvar, show_envvar=True, help=meaning)
+
+
+member_argument = remote(
+    "ADDRESS", "Any member's peer address, as HOST:PORT, or a server's zoo.cfg."
+)
+id_argument = click.argument("id", type=click.IntRange(0, MAX_ID), help="The node's id.")

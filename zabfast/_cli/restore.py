@@ -1,23 +1,24 @@
 """`zabfast restore`: the data directory from which a new cluster begins."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from zabfast._admin import seed
-from zabfast._cli.output import AsJson, warn_if_unsynced, working
-from zabfast._cli.seeds import VOTER, parse_voters, report_seed
+from zabfast._cli import PATH
+from zabfast._cli.output import json_option, warn_if_unsynced, working
+from zabfast._cli.seeds import parse_voters, report_seed, voter_option
 from zabfast.config import Config
 
 
-def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup.")],
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="It must hold no data yet.")],
-    id: Annotated[int, typer.Option(help="The voter that DIR is for.")],
-    voter: Annotated[list[str], VOTER],
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.argument("file", type=PATH, help="A backup.")
+@click.argument("directory", metavar="DIR", type=PATH, help="It must hold no data yet.")
+@click.option("--id", type=int, required=True, help="The voter that DIR is for.")
+@voter_option(required=True)
+@json_option
+def restore(file: Path, directory: Path, id: int, voter: Sequence[str], as_json: bool) -> None:
     """Begin a new cluster from a backup. Run it on one voter; the others start blank."""
     config = Config(id, directory, parse_voters(voter))
     with working("Restoring") as meter:

@@ -4,12 +4,12 @@ import contextlib
 import os
 import pkgutil
 import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from zabfast._cli.foreground import Level, LogLevel, run_in_foreground, start_logging
+from zabfast._cli import Decorator
+from zabfast._cli.foreground import log_level_option, run_in_foreground, start_logging
 from zabfast._cli.probes import Probes
 from zabfast._environment import variable
 from zabfast.config import Config
@@ -19,35 +19,28 @@ from zabfast.node import Node
 
 _ALONE = {"id": "1", "data_dir": "zabfast-data"}
 _ALONE_AT = "127.0.0.1:7001"
+_MACHINE = "The state machine. Without one, a log."
+_HTTP = "Serve /metrics, /health and /ready."
 
 
-def _option(setting: str, metavar: str, meaning: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"{meaning} Or set {variable(setting)}.")
+def _setting(name: str, meaning: str, **options: Any) -> Decorator:
+    flag = "--" + name.replace("_", "-")
+    return click.option(flag, help=f"{meaning} Or set {variable(name)}.", **options)
 
 
-def run(
-    machine: Annotated[
-        str | None,
-        typer.Argument(metavar="[MODULE:CLASS]", help="The state machine. Without one, a log."),
-    ] = None,
-    id: Annotated[int | None, _option("id", "ID", "This node's id.")] = None,
-    data_dir: Annotated[Path | None, _option("data_dir", "DIR", "Its directory.")] = None,
-    voters: Annotated[str | None, _option("voters", "1=HOST:PORT,...", "Every voter.")] = None,
-    observers: Annotated[str | None, _option("observers", "4=HOST:PORT,...", "Observers.")] = None,
-    listen: Annotated[str | None, _option("listen", "HOST:PORT", "Where to bind.")] = None,
-    join: Annotated[bool, typer.Option("--join", help="This node is a newcomer.")] = False,
-    http: Annotated[
-        str | None,
-        typer.Option(
-            envvar="ZABFAST_HTTP", metavar="HOST:PORT", help="Serve /metrics, /health and /ready."
-        ),
-    ] = None,
-    log_level: LogLevel = Level.INFO,
-) -> None:
+@click.command()
+@click.argument("machine", metavar="[MODULE:CLASS]", required=False, help=_MACHINE)
+@_setting("id", "This node's id.", metavar="ID", type=int)
+@_setting("data_dir", "Its directory.", metavar="DIR")
+@_setting("voters", "Every voter.", metavar="1=HOST:PORT,...")
+@_setting("observers", "Observers.", metavar="4=HOST:PORT,...")
+@_setting("listen", "Where to bind.", metavar="HOST:PORT")
+@_setting("join", "This node is a newcomer.", is_flag=True, default=None)
+@click.option("--http", metavar="HOST:PORT", envvar="ZABFAST_HTTP", show_envvar=True, help=_HTTP)
+@log_level_option
+def run(machine: str | None, http: str | None, log_level: str, **flags: object) -> None:
     """Host a node until SIGTERM or Ctrl-C. With no settings it is one voter on 127.0.0.1:7001."""
     start_logging(log_level)
-    flags = {"id": id, "data_dir": data_dir, "voters": voters, "observers": observers}
-    flags |= {"listen": listen, "join": join or None}
     environ = {name: value for name, value in os.environ.items() if value}
     environ |= {variable(name): str(value) for name, value in flags.items() if value is not None}
     if environ.keys().isdisjoint(map(variable, ("voters", "observers", "id", "join"))):

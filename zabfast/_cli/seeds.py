@@ -1,22 +1,26 @@
 """What the commands that make the seed of a new cluster have in common."""
 
-import typer
+from collections.abc import Iterable
+from functools import partial
+
+import click
 
 from zabfast._cli.output import print_json, say
 from zabfast._identity import Identity
 from zabfast._native.wire.zxid import show
 
-VOTER = typer.Option(metavar="ID=ADDRESS", help="Once for each voter of the new cluster.")
+_VOTER = "Once for each voter of the new cluster."
+voter_option = partial(click.option, "--voter", metavar="ID=ADDRESS", multiple=True, help=_VOTER)
 
 
-def parse_voters(pairs: list[str]) -> dict[int, str]:
+def parse_voters(pairs: Iterable[str]) -> dict[int, str]:
     voters = {}
     for pair in pairs:
         id, equals, address = pair.partition("=")
         if not (equals and id.isdecimal()):
-            raise typer.BadParameter(f"{pair!r} is not like 1=host:7001", param_hint="--voter")
+            raise click.BadParameter(f"{pair!r} is not like 1=host:7001", param_hint="--voter")
         if int(id) in voters:
-            raise typer.BadParameter(f"node {int(id)} is listed twice", param_hint="--voter")
+            raise click.BadParameter(f"node {int(id)} is listed twice", param_hint="--voter")
         voters[int(id)] = address
     return voters
 

@@ -1,9 +1,10 @@
 """`zabfast status`: the cluster, as one member sees it."""
 
 import asyncio
-from typing import Annotated, NoReturn
+import sys
+from typing import NoReturn
 
-import typer
+import click
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Column, Table
@@ -11,8 +12,8 @@ from rich.text import Text
 
 from zabfast._admin.client import Client
 from zabfast._cli import DEGRADED, UNSETTLED, printable
-from zabfast._cli.output import AsJson, print_json, say
-from zabfast._cli.remote import Member, remote
+from zabfast._cli.output import json_option, print_json, say
+from zabfast._cli.remote import member_argument
 from zabfast._native.wire.zxid import show
 from zabfast.errors import ZabError
 from zabfast.status import PeerStatus, Status
@@ -22,17 +23,16 @@ _CHECK = "For a probe: print one line, and exit with 3 unless this member is rea
 _ALL = "With --check, for a rolling restart: exit with 4 unless every voter is ready."
 
 
-@remote
-def status(
-    client: Member,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
-    check: Annotated[bool, typer.Option("--check", help=_CHECK)] = False,
-    everyone: Annotated[bool, typer.Option("--all", help=_ALL)] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@member_argument
+@click.option("--watch", is_flag=True, help="Keep it up to date.")
+@click.option("--check", is_flag=True, help=_CHECK)
+@click.option("--all", "everyone", is_flag=True, help=_ALL)
+@json_option
+def status(client: Client, watch: bool, check: bool, everyone: bool, as_json: bool) -> None:
     """Show the cluster as one member sees it. Exits with 3 if that member has no quorum."""
     if (everyone and not check) or (check and watch):
-        raise typer.BadParameter("--all needs --check, and --check excludes --watch")
+        raise click.BadParameter("--all needs --check, and --check excludes --watch")
     now = asyncio.run(client.status())
     if check:
         code, verdict = _judge(now, everyone)
@@ -40,7 +40,7 @@ def status(
             print_json(now)
         else:
             say(printable(verdict))
-        raise typer.Exit(code)
+        sys.exit(code)
     if watch:
         asyncio.run(_watch(client, as_json))
     elif as_json:
@@ -48,7 +48,7 @@ def status(
     else:
         Console().print(_render(now))
     if now.leader is None:
-        raise typer.Exit(UNSETTLED)
+        sys.exit(UNSETTLED)
 
 
 def _judge(now: Status, everyone: bool) -> tuple[int, str]:

@@ -3,13 +3,12 @@
 from collections import deque
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from zabfast._admin import archive
 from zabfast._admin.offline import StoppedNode
-from zabfast._cli.output import AsJson, print_json, report_backup, say, working
+from zabfast._cli.output import json_option, print_json, report_backup, say, working
 from zabfast._identity import Fault
 from zabfast._native.wire.zxid import show
 from zabfast._storage.set_aside import NAME_PATTERN
@@ -18,10 +17,10 @@ from zabfast.errors import DataDamaged
 _PATH = "A stopped node's data directory, or a backup."
 
 
-def verify(
-    path: Annotated[Path, typer.Argument(metavar="PATH", exists=True, help=_PATH)],
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path), help=_PATH)
+@json_option
+def verify(path: Path, as_json: bool) -> None:
     """Check every checksum, and change nothing. Exits with 1 on finding damage."""
     if path.is_dir():
         _verify_directory(path, as_json)
