@@ -1,8 +1,11 @@
-"""How soon a broken link is dialled again."""
+"""What ends a link, and how soon it is dialled again."""
 
 import asyncio
 
+import pytest
 from support.schedules import scenario
+
+from zabfast._native.wire.mark import ACK, COMMIT, DURABLE, pack_mark
 
 
 async def drop_young_links(c, seconds):
@@ -31,3 +34,15 @@ async def test_a_link_that_has_lived_is_dialled_again_at_once(c):
     links[2].close("a protocol error")
     await asyncio.sleep(0.05)
     assert 2 in links
+
+
+@pytest.mark.parametrize(
+    ("sender", "receiver", "kind"), [(2, 1, COMMIT), (2, 1, DURABLE), (1, 2, ACK)]
+)
+@scenario(voters=2)
+async def test_a_mark_of_the_other_role_ends_the_link(c, sender, receiver, kind):
+    link = c.links(receiver)[sender]
+    c.links(sender)[receiver].write(pack_mark(kind, c[sender].status().logged))
+    await c.until(lambda: link.closed)
+    assert "mark" in link.closed
+    await c.write(2)
