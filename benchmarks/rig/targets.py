@@ -69,6 +69,7 @@ FAILOVER = trial("failover", engine.pauses, disturb=engine.kill_leader)
 TRANSFER = trial("transfer", engine.pauses, disturb=engine.transfer)
 ROLLOVER = trial("rollover", engine.pauses, disturb=engine.roll_over)
 MILLION = trial("server, 1M znodes", coordination.large_tree, znodes=1_000_000)
+RECORDS = trial("1M dataclasses", state.longest_write, records=1_000_000)
 SERVER_FAILOVER, [_THEIR_FAILOVER] = both("failover", coordination.failover)
 
 # These take long to set up, and vary little or are medians in themselves.
@@ -78,7 +79,6 @@ IDLE_SERVER = once(trial("server, idle", coordination.idle))
 _IMPORT = partial(migration.import_tree, znodes=1_000_000)
 IMPORT_SNAPSHOT = once(trial("import, snapshot", _IMPORT, logged=False))
 IMPORT_LOG = once(trial("import, log", _IMPORT, logged=True))
-RECORDS = once(trial("1M dataclasses", state.longest_write, records=1_000_000))
 SQLITE = once(trial("2 GB SQLite", state.sqlite_restart, megabytes=2000))
 
 # libraft stalls at some windows, and a ratio won from a stall would mean nothing.
