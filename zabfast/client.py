@@ -68,8 +68,7 @@ class Client(Caller[M]):
         _check(machine_class, secret, tls, call_timeout, session_ttl)
         is_replicated = machine_class is not None and issubclass(machine_class, Replicated)
         schema = schema_of(machine_class) if is_replicated else None
-        # Members strip a secret that they read from a file, so the file's whole text must serve.
-        credentials = Credentials(secret, tls, old_secret=secret and secret.strip())
+        credentials = Credentials(secret, tls)
         self._settings = Settings(
             _listed(addresses), schema, credentials, call_timeout, session_ttl
         )

@@ -85,8 +85,7 @@ class Config:
                 raise ConfigError(f"{self.spell(name)} must be text or bytes, and not empty")
             if value and not self.secret:
                 raise ConfigError(f"{self.spell(name)} needs {self.spell('secret')} beside it")
-        *own, clients = (_encoded(getattr(self, name)) for name in SECRETS)
-        if clients and clients in own:
+        if {*forms_of(self.client_secret)} & {*forms_of(self.secret, self.old_secret)}:
             raise ConfigError(
                 f"{self.spell('client_secret')} must differ from the members' secrets"
             )
@@ -170,5 +169,7 @@ class Config:
             raise ConfigError("with join=True, list this node in observers; promote it later")
 
 
-def _encoded(secret: str | bytes | None) -> bytes | None:
-    return secret.encode() if isinstance(secret, str) else secret
+def forms_of(*secrets: str | bytes | None) -> list[bytes]:
+    """Each as given, and without white space around it, which is how commands read a file."""
+    given = [each.encode() if isinstance(each, str) else each for each in secrets if each]
+    return [form for form in dict.fromkeys([*given, *map(bytes.strip, given)]) if form]

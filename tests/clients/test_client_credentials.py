@@ -70,7 +70,9 @@ async def test_a_client_s_certificate(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"secret": "same"}, {"secret": "new", "old_secret": "same"}], ids=str
+    "settings",
+    [{}, {"secret": "same"}, {"secret": "same\n"}, {"secret": "new", "old_secret": "same"}],
+    ids=str,
 )
 def test_a_client_s_secret_is_never_a_member_s(tmp_path, settings):
     with pytest.raises(zabfast.ConfigError, match="client_secret"):

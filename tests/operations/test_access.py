@@ -113,6 +113,15 @@ async def test_changed_tls_files_take_effect_with_no_restart(cluster, tmp_path, 
     assert cluster[1].node.stats().elections == elections
 
 
+async def test_a_secret_serves_with_or_without_its_file_s_line_end(cluster):
+    for id, secret in enumerate(("ours\n", "ours", b"ours\r\n"), 1):
+        await cluster.start(id, voters=[1, 2, 3], secret=secret)
+    await cluster[1].node.sync()
+    assert (await status(cluster, 1, "ours")).id == 1
+    with pytest.raises(ZabError, match="the secrets differ"):
+        await status(cluster, 1, "\n")
+
+
 async def test_a_secret_changes_one_node_at_a_time(cluster):
     await cluster.found(1, 2, 3, secret="old")
     for settings in ({"secret": "new", "old_secret": "old"}, {"secret": "new"}):

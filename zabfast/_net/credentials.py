@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from zabfast.config import Config, Tls
+from zabfast.config import Config, Tls, forms_of
 from zabfast.errors import ProtocolError
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ class Credentials:
         old_secret: str | bytes | None = None,
         spell: Callable[[str], str] = str,
     ) -> None:
-        given = [each.encode() if isinstance(each, str) else each for each in (secret, old_secret)]
-        self.shown = [each for each in given if each] or [b""]
+        self.shown = forms_of(secret, old_secret) or [b""]
         """The secrets that we prove when we dial."""
         self.accepted = dict.fromkeys(self.shown, MEMBER)
         """The secrets that a dialler may prove, and what each allows."""
@@ -60,8 +59,7 @@ class Credentials:
     @classmethod
     def of(cls, config: Config) -> Self:
         credentials = cls(config.secret, config.tls, config.old_secret, config.spell)
-        if secret := config.client_secret:
-            credentials.accepted[secret.encode() if isinstance(secret, str) else secret] = CLIENT
+        credentials.accepted |= dict.fromkeys(forms_of(config.client_secret), CLIENT)
         return credentials
 
     @cached_property
