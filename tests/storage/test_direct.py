@@ -63,6 +63,13 @@ def test_both_ways_leave_the_same_bytes(tmp_path):
     assert sum(taken)
 
 
+def test_a_signal_that_comes_after_its_write_was_reaped_is_cleared():
+    with closing(Uring()) as uring:
+        os.eventfd_write(uring.fd, 1)
+        Worker(uring).reap()
+        assert select.select([uring.fd], [], [], 0)[0] == []
+
+
 @contextmanager
 def mounted(image, path):
     """Gives the file in which the kernel counts what the device has done."""

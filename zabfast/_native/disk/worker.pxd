@@ -54,7 +54,7 @@ cdef class Worker:
 
     cpdef void append(self, Frame frame)
     cpdef void flush(self)
-    cdef void reap_write(self)
+    cdef void reap_write(self, outcome)
     cdef void note(self, item)
     cdef void hand_over(self, item)
     cdef bint take(self, bint wait) noexcept nogil

@@ -83,8 +83,9 @@ cdef class Worker:
 
     def reap(self):
         """Take note of finished work, in order. Raises what made the work fail, if anything did."""
-        if self.writing is not None:
-            self.reap_write()
+        # Asked even with no write under way, or a signal that came late would never be cleared.
+        if self.uring is not None and (outcome := self.uring.outcome()) is not None:
+            self.reap_write(outcome)
         pthread_mutex_lock(&self.mutex)
         cdef uint64_t finished = self.finished
         pthread_mutex_unlock(&self.mutex)
@@ -129,9 +130,7 @@ cdef class Worker:
         except Exception as error:
             self.failure = error
 
-    cdef void reap_write(self):
-        if (outcome := self.uring.outcome()) is None:
-            return
+    cdef void reap_write(self, outcome):
         frames, self.writing = self.writing, None
         try:
             is_durable = self.appender.complete(outcome)
