@@ -377,6 +377,19 @@ end: do
             fi;
             epoch = 0; unanimous = false
         } }
+    /* A candidate with a history asks before its own promise is durable, and may then lose that. */
+    :: atomic { RULES != OLD && L.current && L.accepted < EPOCHS && ELECTS(L) &&
+                MAY_PROMISE(EPOCHS) ->
+        select (epoch : 1 .. EPOCHS);
+        d_step {
+            if
+            :: L.accepted < epoch && MAY_PROMISE(epoch) ->
+                crash(L); join(); N.accepted = epoch;
+                printf("%d promises epoch %d to %d, which crashes\n", n, epoch, l)
+            :: else
+            fi;
+            epoch = 0
+        } }
     :: d_step { L.role == DISCOVERING && MAY_PROMISE(L.accepted) -> promise(); follow_up() }
 
     /* DIFF or TRUNC: join the cluster, and drop what the leader lacks. A promise that cannot count
