@@ -62,7 +62,7 @@ class Identity:
     starts: tuple[Start, ...] = ()
     """The latest few, oldest first."""
     sightings: dict[Id, Sighting] = field(default_factory=dict)
-    """Of the other voters."""
+    """For each other id that has voted, of the last directory to do so."""
     founded_alone: bool = False
     format_1_voter: bool = False
     """It voted under format 1, and counts as pinned until its cluster has real pins."""

@@ -1,4 +1,4 @@
-"""A wiped or rolled-back disk has forgotten its promises, and must never count as if it had not."""
+"""A wiped or damaged disk has forgotten its promises, and must never count as if it had not."""
 
 import asyncio
 from unittest.mock import patch
@@ -18,7 +18,6 @@ from support.schedules import (
 
 import zabfast
 from zabfast._admin import seed
-from zabfast._identity import Fault
 
 
 @scenario(seconds=60)
@@ -232,83 +231,3 @@ def test_a_blank_node_gives_no_stale_read_before_its_first_sync():
         assert await c[3].read(Counter.get, stale=True) == 1
 
     zabfast.testing.Cluster(Counter).run(play)
-
-
-async def new_epoch(c):
-    await c[1].transfer_leadership(3)
-    await c[1].transfer_leadership(1)
-
-
-async def new_start(c):
-    crash(c, 2)
-    await c.start(2)
-
-
-async def new_entry(c):
-    await c.write(1)
-
-
-@pytest.mark.parametrize("since", [new_epoch, new_start, new_entry])
-@pytest.mark.parametrize("witness_restarts", [False, True])
-@scenario
-async def test_an_old_copy_does_not_vote_once_a_witness_has_seen_more(c, since, witness_restarts):
-    await asyncio.sleep(1)
-    old, directory = c.copy_disk(2), c.identity(2).directory
-    await since(c)
-    await c.settle()
-    await asyncio.sleep(6)
-    c.partition([3])
-    written = await c.write(1)
-    crash(c, 1, 2, *[3] * witness_restarts)
-    c.heal()
-    c.put_disk(2, old)
-    await start(c, 2, *[3] * witness_restarts)
-    assert await stays_leaderless(c)
-    assert "old copy" in c[2].status().problem and "old copy" in c[3].status().problem
-    assert (c.identity(2).directory, c.identity(2).fault) == (directory, Fault.OUTDATED)
-
-    await c.start(1)
-    await c.until(lambda: c[2].status().votes)
-    assert c.identity(2).directory != directory
-    assert await c[2].sync() >= written
-
-
-@scenario(voters=1)
-async def test_an_old_copy_of_a_lone_voter_waits_for_those_that_its_config_lists(c):
-    old = c.copy_disk(1)
-    await grow(c, 2, 3)
-    written = await c.write(1)
-    await asyncio.sleep(1)
-    c.put_disk(1, old)
-    c.lists[1], leaders = [1, 2, 3], []
-    c.network.delay = lambda: 0.02  # its own disk is quicker than any witness
-    c.on("established", lambda host, _: leaders.append(host))
-    await c.start(1)
-    assert await c[1].sync() >= written and 1 not in leaders
-
-
-@scenario(voters=5)
-async def test_an_old_copy_waits_for_a_slow_witness_before_it_votes(c):
-    crash(c, 4, 5)
-    old = c.copy_disk(2)
-    await c.write(1)
-    await asyncio.sleep(1)
-    crash(c, 1, 2)
-    c.put_disk(2, old)
-    c.partition([3])
-    c.network.loop.call_later(0.5, c.heal)
-    await start(c, 2, 4, 5)
-    await asyncio.sleep(0.4)
-    assert c.reached["leader"] == 0
-    assert await c[4].sync() >= c.acknowledged
-
-
-@scenario(seeds=1)
-async def test_a_node_that_has_restarted_often_since_a_peer_saw_it_is_no_old_copy(c):
-    await asyncio.sleep(1)
-    crash(c, 3)
-    for _ in range(40):
-        crash(c, 2)
-        await c.start(2)
-    await c.settle()
-    assert not c.reached["old copy"]

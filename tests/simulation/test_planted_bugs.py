@@ -1,7 +1,7 @@
 """The simulator's checks can fail: each of these real bugs, planted alone, must be caught."""
 
 import pytest
-from scenarios import test_broadcast, test_lost_disks, test_recovery, test_twins
+from scenarios import test_broadcast, test_lost_disks, test_old_copies, test_recovery, test_twins
 from support.planting import require_caught
 
 from zabfast._driver.backlog import Backlog
@@ -135,6 +135,15 @@ BUGS = {
         (recovery, "_replace", "fault=Fault.DAMAGED", "directory=known.identity.directory")
     ],
     "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
+    "an old copy that its successor shields": [
+        (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
+        (Witness, "shows_our_drop", "in dropped and", "in () and"),
+    ],
+    "an old copy from before its pin": [(Witness, "shows_our_drop", "in dropped and", "in () and")],
+    "a drop that is believed before it commits": [
+        (Witness, "shows_our_drop", "dropped[:-1]", "dropped"),
+        (Witness, "shows_our_drop", " and id in theirs.members", ""),
+    ],
     "a clone that takes the link": [
         (
             PeerLinks,
@@ -185,6 +194,12 @@ SCHEDULES = {
     ),
     "a barrier that misses an early commit": (
         test_broadcast.test_a_read_sees_a_write_that_only_its_follower_knows_to_be_committed
+    ),
+    "an old copy from before its pin": (
+        test_old_copies.test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop
+    ),
+    "a drop that is believed before it commits": (
+        test_old_copies.test_a_drop_that_never_commits_costs_a_voter_nothing
     ),
     "currentEpoch saved before the history": cut_power_at_each_step_of_a_sync,
     "votes ranked by zxid alone": test_recovery.test_a_later_epoch_beats_a_longer_log,

@@ -44,10 +44,11 @@ class Admission:
         # An old copy may be from before the cluster grew. Then only the config names a witness.
         membership, listed = self._log.tail.membership, context.settings.listed
         voters = membership.voters.keys() | (listed.voters.keys() - set(membership.retired))
+        members = membership.members.keys() | (listed.members.keys() - set(membership.retired))
         # A blank node that lists only itself may be a wiped member with an outdated config.
         # If it waits out the timeout, its cluster has time to dial it.
         if not exposed or identity.cluster or len(voters) > 1:
-            context.witness.await_clearance(voters - {context.id})
+            context.witness.await_clearance(members - {context.id})
 
     def excuse(self, id: int) -> None:
         self._watch_clearance(lambda: self._context.witness.excuse(id))
@@ -87,15 +88,22 @@ class Admission:
 
     def meet(self, id: int, other: Introduction) -> None:
         """Take in what a node has said that meant to reach this one, before any link is made."""
-        identity = self._log.identity
         if self.is_foreign(other.cluster):
             self._meet_foreigner(id, other)
-        elif identity.fault is None and (lost := self._context.witness.accusation(other.sighting)):
+        elif lost := self._context.witness.accusation(other.sighting):
+            self._on_old_copy(id, lost)
+
+    def review_pin(self, id: int, theirs: Membership) -> None:
+        if self._context.witness.shows_our_drop(self._context.id, theirs):
+            self._on_old_copy(id, "that this directory has lost its seat")
+
+    def _on_old_copy(self, witness: int, lost: str) -> None:
+        if self._log.identity.fault is None:
             log.error(
                 "node %d runs on an old copy of its directory: node %d remembers %s."
                 " It stops voting, and will be seated again as a new replica",
                 self._context.id,
-                id,
+                witness,
                 lost,
             )
             self._context.driver.trace("old copy")
@@ -164,6 +172,7 @@ class Admission:
 
     def _start_over(self, reason: str) -> None:
         self._context.driver.trace("failed founding")
+        self._context.witness.sightings.clear()
         self._history.start_over(self._context.driver.random_id())
         self._look(reason)
 

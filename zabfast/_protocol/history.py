@@ -97,7 +97,8 @@ class History:
         identity = self._store.identity
         if identity.current_epoch or self._store.tail.zxid:
             raise BrokenInvariant("a directory with a history cannot leave its cluster")
-        self._store.save(replace(identity, directory=directory, cluster=0, founders=None))
+        blank = replace(identity, directory=directory, cluster=0, founders=None, sightings={})
+        self._store.save(blank)
 
     def remember(self, sightings: dict[int, Sighting]) -> None:
         self._store.save(replace(self._store.identity, sightings=sightings))

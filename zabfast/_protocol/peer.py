@@ -5,7 +5,6 @@ import logging
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.context import Context
 from zabfast._protocol.election import Election
-from zabfast._protocol.electorate import counts
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Message, Notification
@@ -91,8 +90,8 @@ class Peer:
         else:
             context.heard[sender] = news
             context.clock.hear(sender, news, is_leader=sender == self.role.leader)
-            if news.format > 1 and counts(context.log.tail.membership, sender, news):
-                context.witness.see(sender, news.durable)
+            context.witness.see(sender, news)
+            self.admission.review_pin(sender, news.membership)
         self.role.on_news(sender)
         self.admission.excuse(sender)
         if sender == self.role.leader:

@@ -9,8 +9,11 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from zabfast._identity import Sighting
+from zabfast._membership import Membership
 from zabfast._native.wire.zxid import show
+from zabfast._protocol.electorate import counts, is_pinned
 from zabfast._protocol.history import History
+from zabfast._protocol.messages import Notification
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
 
 _TICKS_BETWEEN_SAVES = 5 * TICKS_PER_TIMEOUT
@@ -26,9 +29,9 @@ class Witness:
 
     # Judging ourselves
 
-    def await_clearance(self, voters: Iterable[int]) -> None:
+    def await_clearance(self, witnesses: Iterable[int]) -> None:
         """We count for nothing until these have spoken or are down, or a timeout has passed."""
-        self._awaited = set(voters)
+        self._awaited = set(witnesses)
         self.cleared = not self._awaited
 
     def excuse(self, id: int) -> None:
@@ -42,8 +45,7 @@ class Witness:
         if sighting is None:
             return None
         if sighting.directory != identity.directory:
-            # A copy from before an upgrade draws another id, and would still count as pinned.
-            return "it under another directory id" if identity.format_1_voter else None
+            return "it under another directory id" if self._was_succeeded_by(sighting) else None
         if sighting.accepted_epoch > identity.accepted_epoch:
             return f"its promise for epoch {sighting.accepted_epoch}"
         if sighting.applied > self._log.tail.zxid:
@@ -56,10 +58,28 @@ class Witness:
             return "a start that it does not know of"
         return None
 
+    def _was_succeeded_by(self, other: Sighting) -> bool:
+        identity, tail = self._log.identity, self._log.tail
+        if identity.format_1_voter:
+            return True  # a copy from before an upgrade draws another id, and would still count
+        # A predecessor was last seen before its drop, which comes before our own pin.
+        has_pin = identity.directory in tail.membership.pins.values()
+        return has_pin and other.applied > tail.membership_zxid
+
+    def shows_our_drop(self, id: int, theirs: Membership) -> bool:
+        """For a copy from before its own pin. Only a later change proves that a drop committed."""
+        dropped = theirs.dropped if id in theirs.pins else theirs.dropped[:-1]
+        return self._log.identity.directory in dropped and id in theirs.members
+
     # Remembering the others
 
-    def see(self, id: int, sighting: Sighting) -> None:
-        known = self.sightings.get(id)
+    def see(self, id: int, news: Notification) -> None:
+        """The last directory that counted in a seat stays remembered, even once that is gone."""
+        tail, known, sighting = self._log.tail, self.sightings.get(id), news.durable
+        # Its own log may know better than ours that it has no pin.
+        has_pin = is_pinned(news.membership, id, news) or news.logged < tail.membership_zxid
+        if news.format == 1 or not (has_pin and counts(tail.membership, id, news)):
+            return
         if known and known.directory == sighting.directory and known.applied > sighting.applied:
             sighting = replace(sighting, applied=known.applied)  # it applies afresh after a start
         self.sightings[id] = sighting
@@ -74,8 +94,6 @@ class Witness:
             self.save()
 
     def save(self) -> None:
-        voters = self._log.tail.membership.voters
-        self.sightings = {id: each for id, each in self.sightings.items() if id in voters}
         self._history.remember(dict(self.sightings))
 
 

@@ -92,14 +92,18 @@ class Losses:
         cluster, random, world = self.cluster, self.random, self.world
         if id not in cluster.running:
             return
-        disk, logged, old = cluster.copy_disk(id), cluster[id].status().logged, cluster.identity(id)
-        if random.random() < 0.3:
-            self.faults.kill(id)
+        disk, tail, old = cluster.copy_disk(id), cluster.store(id).tail.copy(), cluster.identity(id)
+        was_seated = cluster.store(id).applied.membership.pins.get(id) == old.directory
+        was_seated &= tail.membership.pins.get(id) == old.directory
+        if random.random() < 0.5:
+            random.choice((self.faults.kill, self.wipe))(id)
             await world.start(id)
         await self.clients.load(id)
         await world.be_quiet()
         await asyncio.sleep(0.3)
-        witnesses = [each for each in world.running if self._remembers_more(each, id, old, logged)]
+        witnesses = [
+            each for each in world.running if self._remembers_more(each, id, old, tail, was_seated)
+        ]
         if not witnesses or not self.may_lose(id) or id in cluster.rotten:
             return
         witness = random.choice(witnesses)
@@ -111,20 +115,22 @@ class Losses:
         for other in world.running:
             if other not in (id, witness) and random.random() < 0.5:
                 self.faults.kill(other)
+        is_replaced = old.directory in cluster.membership.dropped
         cluster.put_disk(id, disk)
         world.outdated.add(old.directory)
         cluster.heal()
         await world.start(id)
         await cluster.until(lambda: self._is_exposed(id, old) or witness not in world.running)
+        cluster.reached["old copy of a replaced disk"] += is_replaced
 
-    def _remembers_more(self, witness, id, old, logged):
+    def _remembers_more(self, witness, id, old, tail, was_seated):
         if witness == id or witness in self.cluster.rotten or witness not in self.cluster.voters:
             return False
         seen = self.cluster.context(witness).witness.sightings.get(id)
         if seen is None or seen.directory != old.directory:
-            return False
+            return seen and was_seated and seen.applied > tail.zxid
         later = seen.start.count > old.starts[-1].count or seen.accepted_epoch > old.accepted_epoch
-        return later or seen.applied > logged
+        return later or seen.applied > tail.zxid
 
     def _is_exposed(self, host, old):
         now = self.cluster.identity(host)

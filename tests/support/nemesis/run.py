@@ -43,6 +43,7 @@ RARE_PATHS = (
     *("direct write", "applied ahead of the disk", "early commit"),
     *("result lost", "not committed", "trim", "subscription", "progress during faults"),
     *("wipe", "old copy", "renewal", "twin", "twin takes the seat", "clone", "foreigner"),
+    "old copy of a replaced disk",
     *("wrong dial", "outdated config", "growth by config", "id returns", "init"),
     *("wrong clock", "no descriptor", "deleted directory", "trim of a full volume"),
     *("restore", "recover", "BatchDigest", "Machine"),

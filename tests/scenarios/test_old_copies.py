@@ -1,0 +1,214 @@
+"""A directory that has gone back in time looks sound to itself. Only a peer can tell it."""
+
+import asyncio
+from unittest.mock import patch
+
+import pytest
+from support.checked import twin_of
+from support.schedules import attempt, crash, grow, scenario, start, stays_leaderless
+
+from zabfast._identity import Fault
+from zabfast._protocol import seats
+
+
+async def new_epoch(c):
+    await c[1].transfer_leadership(3)
+    await c[1].transfer_leadership(1)
+
+
+async def new_start(c):
+    crash(c, 2)
+    await c.start(2)
+
+
+async def new_entry(c):
+    await c.write(1)
+
+
+@pytest.mark.parametrize("since", [new_epoch, new_start, new_entry])
+@pytest.mark.parametrize("witness_restarts", [False, True])
+@scenario
+async def test_an_old_copy_does_not_vote_once_a_witness_has_seen_more(c, since, witness_restarts):
+    await asyncio.sleep(1)
+    old, directory = c.copy_disk(2), c.identity(2).directory
+    await since(c)
+    await c.settle()
+    await asyncio.sleep(6)
+    c.partition([3])
+    written = await c.write(1)
+    crash(c, 1, 2, *[3] * witness_restarts)
+    c.heal()
+    c.put_disk(2, old)
+    await start(c, 2, *[3] * witness_restarts)
+    assert await stays_leaderless(c)
+    assert "old copy" in c[2].status().problem and "old copy" in c[3].status().problem
+    assert (c.identity(2).directory, c.identity(2).fault) == (directory, Fault.OUTDATED)
+
+    await c.start(1)
+    await c.until(lambda: c[2].status().votes)
+    assert c.identity(2).directory != directory
+    assert await c[2].sync() >= written
+
+
+@scenario(voters=1)
+async def test_an_old_copy_of_a_lone_voter_waits_for_those_that_its_config_lists(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    written = await c.write(1)
+    await asyncio.sleep(1)
+    c.put_disk(1, old)
+    c.lists[1], leaders = [1, 2, 3], []
+    c.network.delay = lambda: 0.02  # its own disk is quicker than any witness
+    c.on("established", lambda host, _: leaders.append(host))
+    await c.start(1)
+    assert await c[1].sync() >= written and 1 not in leaders
+
+
+@scenario(voters=5)
+async def test_an_old_copy_waits_for_a_slow_witness_before_it_votes(c):
+    crash(c, 4, 5)
+    old = c.copy_disk(2)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 1, 2)
+    c.put_disk(2, old)
+    c.partition([3])
+    c.network.loop.call_later(0.5, c.heal)
+    await start(c, 2, 4, 5)
+    await asyncio.sleep(0.4)
+    assert c.reached["leader"] == 0
+    assert await c[4].sync() >= c.acknowledged
+
+
+@scenario(seeds=1)
+async def test_a_node_that_has_restarted_often_since_a_peer_saw_it_is_no_old_copy(c):
+    await asyncio.sleep(1)
+    crash(c, 3)
+    for _ in range(40):
+        crash(c, 2)
+        await c.start(2)
+    await c.settle()
+    assert not c.reached["old copy"]
+
+
+async def replace_disk(c, id):
+    lost = c.identity(id).directory
+    c.wipe(id)
+    await c.start(id)
+    await c.until(lambda: c.membership.pins.get(id) == c.identity(id).directory)
+    await c.settle()
+    assert lost in c.membership.dropped
+
+
+async def require_exposed(c, host):
+    """It has time to serve a read and a write, which the cluster's own checks would judge."""
+    await asyncio.gather(attempt(c.read(host, 5)), attempt(c.write(host, timeout=5)))
+    assert c.reached["old copy"]
+
+
+@pytest.mark.parametrize("witnesses", [(2, 3), (2,)])
+@pytest.mark.parametrize("replacements", [0, 1, 3])
+@scenario(voters=1)
+async def test_an_old_copy_of_a_lone_voter_does_not_lead_after_a_stop(c, replacements, witnesses):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    with patch.object(seats, "_MAX_DROPPED", 2):  # so that the third takes it off that list
+        for _ in range(replacements):
+            await replace_disk(c, 1)
+    await c.write(1)
+    await asyncio.sleep(6)
+    crash(c, 1, 2, 3)
+    c.put_disk(1, old)
+    await start(c, *witnesses, 1)
+    await require_exposed(c, 1)
+
+
+@scenario(voters=1)
+async def test_an_old_copy_that_its_successor_keeps_from_every_link_does_not_lead(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    await replace_disk(c, 1)
+    await asyncio.sleep(1)
+    await c.start_twin(1, old)
+    await require_exposed(c, twin_of(1))
+    c.kill(twin_of(1))
+
+
+@scenario(voters=1)
+async def test_an_old_copy_of_a_removed_voter_does_not_lead(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    await asyncio.sleep(1)
+    await c[2].remove(1)
+    await c.write(2)
+    await asyncio.sleep(6)
+    crash(c, 1, 2, 3)
+    c.put_disk(1, old)
+    c.lists[1] = [1, 2, 3]
+    await start(c, 2, 1)
+    await require_exposed(c, 1)
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+@scenario
+async def test_two_old_copies_do_not_outvote_their_witness(c, replaced):
+    old = {id: c.copy_disk(id) for id in (1, 2)}
+    for id in old if replaced else ():
+        await replace_disk(c, id)
+    await c.write(3)
+    await asyncio.sleep(6)
+    sound = c.copy_disk(1)
+    for id, disk in old.items():
+        c.put_disk(id, disk)
+    await asyncio.sleep(1)
+    await start(c, 1, 2)
+    await require_exposed(c, 1)
+    crash(c, 1, 2, 3)  # half of the disks are lost, so only an operator can go on from here
+    c.put_disk(1, sound)
+    await start(c, 1, 3)
+    await c[3].sync()
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop(c):
+    old = c.copy_disk(3)
+    await c[1].promote(3)
+    await c.settle()
+    crash(c, 2)
+    await grow(c, 4, 5)
+    c.wipe(3)
+    await c.start(3)
+    await c.until(lambda: c.membership.pins.get(3) == c.identity(3).directory)
+    await c.write(1)
+    crash(c, 1, 3, 4, 5)
+    c.put_disk(3, old)
+    await start(c, 1, 2, 3)
+    await require_exposed(c, 2)
+
+
+@scenario(voters=1, observers=2)
+async def test_an_old_copy_of_a_lone_voter_waits_for_its_observers(c):
+    old = c.copy_disk(1)
+    for id in 2, 3:
+        await c[1].promote(id)
+    await c.write(1)
+    await asyncio.sleep(1)
+    c.put_disk(1, old)
+    c.lists[1] = [1]  # its log has both witnesses' addresses
+    c.network.delay = lambda: 0.02
+    await c.start(1)
+    await require_exposed(c, 1)
+
+
+@scenario(voters=5)
+async def test_a_drop_that_never_commits_costs_a_voter_nothing(c):
+    crash(c, 5)
+    c.partition([1])
+    await attempt(c[1].remove(5, timeout=0.1))
+    assert c.identity(5).directory in c.store(1).tail.membership.dropped
+    c.partition([1, 5])
+    await c.start(5)
+    await asyncio.sleep(3)
+    c.heal()
+    await c.settle()
+    assert c[5].status().votes and not c.reached["old copy"]
