@@ -93,8 +93,9 @@ class Losses:
         if id not in cluster.running:
             return
         disk, tail, old = cluster.copy_disk(id), cluster.store(id).tail.copy(), cluster.identity(id)
-        was_seated = cluster.store(id).applied.membership.pins.get(id) == old.directory
-        was_seated &= tail.membership.pins.get(id) == old.directory
+        memberships = cluster.store(id).applied.membership, tail.membership
+        was_seated = all(each.pins.get(id) == old.directory for each in memberships)
+        rot = cluster.rotten & {id}
         if random.random() < 0.5:
             random.choice((self.faults.kill, self.wipe))(id)
             await world.start(id)
@@ -117,6 +118,7 @@ class Losses:
                 self.faults.kill(other)
         is_replaced = old.directory in cluster.membership.dropped
         cluster.put_disk(id, disk)
+        cluster.rotten |= rot
         world.outdated.add(old.directory)
         cluster.heal()
         await world.start(id)
