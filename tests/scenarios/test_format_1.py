@@ -59,7 +59,7 @@ async def test_a_copy_from_before_the_upgrade_is_caught_by_a_witness(c):
     await c.start(1)
 
 
-@scenario(leader=None, seeds=1, machine=Coordination)
+@scenario(leader=None, machine=Coordination)
 async def test_no_session_is_opened_until_every_member_is_upgraded(c):
     with patch.object(seats, "activate", lambda current, nodes: current):
         await start_at_format_1(c)
@@ -69,5 +69,5 @@ async def test_no_session_is_opened_until_every_member_is_upgraded(c):
                 await caller.open_session()
     crash(c, *c.members)
     await start(c, *c.members)
-    await c.settle()
+    await c.until(lambda: c.store(1).applied.membership.format > 1)
     assert not (await c[1].open_session()).lost

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 from support.checked import twin_of
-from support.schedules import attempt, crash, grow, scenario, start, stays_leaderless
+from support.schedules import attempt, crash, cut, grow, scenario, start, stays_leaderless
 
 from zabfast._identity import Fault
 from zabfast._protocol import seats
@@ -169,8 +169,8 @@ async def test_two_old_copies_do_not_outvote_their_witness(c, replaced):
     await c[3].sync()
 
 
-@scenario(voters=2, observers=1)
-async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop(c):
+async def replace_3_behind_the_back_of_2(c):
+    """Gives a copy of node 3 from before its pin. Node 2 stops, knowing only of that pin."""
     old = c.copy_disk(3)
     await c[1].promote(3)
     await c.settle()
@@ -180,10 +180,117 @@ async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_
     await c.start(3)
     await c.until(lambda: c.membership.pins.get(3) == c.identity(3).directory)
     await c.write(1)
+    await asyncio.sleep(6)
+    return old
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop(c):
+    old = await replace_3_behind_the_back_of_2(c)
     crash(c, 1, 3, 4, 5)
     c.put_disk(3, old)
     await start(c, 1, 2, 3)
     await require_exposed(c, 2)
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_is_exposed_after_its_id_is_removed(c):
+    old = await replace_3_behind_the_back_of_2(c)
+    await c[1].remove(3)
+    await c.write(1)
+    await asyncio.sleep(6)
+    crash(c, 1, 3, 4, 5)
+    c.put_disk(3, old)
+    c.lists[3] = [1, 2, 3]
+    await start(c, 1, 3)
+    await asyncio.sleep(2)
+    assert 1 in c.context(3).heard
+    await c.start(2)
+    await require_exposed(c, 2)
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_is_exposed_while_its_successor_holds_the_links(c):
+    old = await replace_3_behind_the_back_of_2(c)
+    await c.start_twin(3, old)
+    await asyncio.sleep(2)
+    assert "another process" in c[twin_of(3)].status().problem
+    cut(c, 2, 1, 3, 4, 5)
+    await c.start(2)
+    await require_exposed(c, 2)
+    c.kill(twin_of(3))
+    c.heal()
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+@scenario
+async def test_a_copy_that_awaited_repair_does_not_back_a_deposed_leader(c, damaged):
+    old = c.copy_disk(2)
+    if damaged:
+        crash(c, 2)
+        files = c.disk(2).durable_entries
+        c.rot(2, next(files[name] for name in sorted(files) if "log" in name), 10)
+        c.partition([2])
+        await c.start(2)
+        assert c.identity(2).fault is Fault.DAMAGED
+        old = c.copy_disk(2)
+        c.heal()
+        await c.until(lambda: c.membership.pins.get(2) == c.identity(2).directory)
+        await c.settle()
+    assert await c.leader() == 1
+    c.pause(1, 5)
+    c.partition([1])
+    await asyncio.sleep(3)
+    await c.write(3)
+    await asyncio.sleep(1)
+    c.put_disk(2, old)
+    await c.start(2)
+    await asyncio.sleep(0.9)
+    assert 3 in c.context(2).heard
+    c.network.reset(2)
+    c.heal()
+    cut(c, 1, 3)
+    await asyncio.sleep(0.11)
+    await require_exposed(c, 1)
+    c.heal()
+
+
+@scenario
+async def test_a_witness_that_crashes_soon_after_still_exposes_an_old_copy(c):
+    await asyncio.sleep(6)
+    old = c.copy_disk(2)
+    seen = await c.write(1)
+    await c.until(lambda: c.context(3).witness.sightings[2].applied >= seen)
+    await asyncio.sleep(1)
+    c.partition([3])
+    await c.write(1)
+    crash(c, 1, 2, 3)
+    c.heal()
+    c.put_disk(2, old)
+    await start(c, 2, 3)
+    await require_exposed(c, 3)
+    await c.start(1)
+
+
+@scenario
+async def test_a_witness_that_is_behind_remembers_the_successor_that_it_met(c):
+    await asyncio.sleep(6)
+    old = c.copy_disk(2)
+    crash(c, 3)
+    await grow(c, 4, 5)
+    c.wipe(2)
+    await c.start(2)
+    await c.until(lambda: c.membership.pins.get(2) == c.identity(2).directory)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 1, 4, 5)
+    await c.start(3)
+    await asyncio.sleep(10)
+    assert c.context(3).heard[2].durable.applied >= c.acknowledged
+    c.put_disk(2, old)
+    await c.start(2)
+    await require_exposed(c, 3)
+    await start(c, 1, 4, 5)
 
 
 @scenario(voters=1, observers=2)

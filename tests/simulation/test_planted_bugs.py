@@ -137,13 +137,12 @@ BUGS = {
     "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
     "an old copy that its successor shields": [
         (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
-        (Witness, "shows_our_drop", "in dropped and", "in () and"),
+        (Witness, "knows_of_drop", "return directory in", "return None in"),
     ],
-    "an old copy from before its pin": [(Witness, "shows_our_drop", "in dropped and", "in () and")],
-    "a drop that is believed before it commits": [
-        (Witness, "shows_our_drop", "dropped[:-1]", "dropped"),
-        (Witness, "shows_our_drop", " and id in theirs.members", ""),
+    "an old copy from before its pin": [
+        (Witness, "knows_of_drop", "return directory in", "return None in")
     ],
+    "a drop that is believed before it commits": [(Witness, "knows_of_drop", "[:-1]", "")],
     "a clone that takes the link": [
         (
             PeerLinks,

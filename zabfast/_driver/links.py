@@ -116,6 +116,9 @@ class PeerLinks:
     def is_clone(self, peer: int, newcomer: Introduction) -> bool:
         return self._peer.admission.is_clone(peer, newcomer)
 
+    def has_dropped(self, peer: int, newcomer: Introduction) -> bool:
+        return self._peer.admission.has_dropped(peer, newcomer)
+
     async def is_alive(self, peer: int) -> bool:
         if self._links[peer].version == 1:
             return True  # it cannot be asked. If it is dead, its silence will close the link
@@ -126,6 +129,9 @@ class PeerLinks:
 
     def on_clone(self) -> None:
         self._handle(self._peer.admission.on_clone)
+
+    def on_dropped(self, peer: int, directory: int) -> None:
+        self._handle(self._peer.admission.on_dropped, peer, directory)
 
     def on_peer_down(self, peer: int) -> None:
         self._handle(self._peer.on_peer_down, peer)

@@ -49,6 +49,8 @@ class Verdict(msgspec.Struct, tag=True, frozen=True):
     refusal: str | None = None
     clone: bool = False
     """The refused node's directory is also in use by an earlier start, which still lives."""
+    dropped: Natural = 0
+    """The other end's directory, if that has lost its seat for good."""
 
 
 T = TypeVar("T", Hello, Proof, Verdict)

@@ -8,6 +8,8 @@ from functools import partial
 from random import Random
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from zabfast._identity import Introduction
 from zabfast._net.credentials import Credentials, Purpose
 from zabfast._net.dialler import Dialler
@@ -33,10 +35,12 @@ class Listener(Speaker, Protocol):
 
     def prefers(self, peer: int, newcomer: Introduction) -> bool: ...
     def is_clone(self, peer: int, newcomer: Introduction) -> bool: ...
+    def has_dropped(self, peer: int, newcomer: Introduction) -> bool: ...
     async def is_alive(self, peer: int) -> bool:
         """Whether the process behind that peer's link answers, before the link closes."""
 
     def on_clone(self) -> None: ...
+    def on_dropped(self, peer: int, directory: int) -> None: ...
     def on_peer_down(self, peer: int) -> None: ...
     def on_link_up(self, peer: int) -> None: ...
     def on_link_down(self, peer: int) -> None: ...
@@ -160,12 +164,16 @@ class Mesh:
     async def _admit(self, link: Link, hello: Hello, dialler: int) -> None:
         """Make this the link to a peer that has proved itself, unless either side refuses."""
         async with asyncio.timeout(self._patience):
-            mine = await self._judge(hello)
+            mine, other = await self._judge(hello), hello.introduction
+            if other and self._listener.has_dropped(hello.node, other):
+                mine = replace(mine, dropped=other.directory)
             if mine.refusal:
                 self._log.write(
                     f"node {self._config.id} refuses a node {hello.node}: {mine.refusal}"
                 )
             theirs = await link.run(exchange_verdicts(link.channel, link.version, mine))
+        if theirs.dropped:
+            self._listener.on_dropped(hello.node, theirs.dropped)
         if theirs.clone:
             self._listener.on_clone()
         if refusal := mine.refusal or (theirs.refusal and f"refused: {quote(theirs.refusal)}"):

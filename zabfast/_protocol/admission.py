@@ -93,12 +93,16 @@ class Admission:
         elif lost := self._context.witness.accusation(other.sighting):
             self._on_old_copy(id, lost)
 
-    def review_pin(self, id: int, theirs: Membership) -> None:
-        if self._context.witness.shows_our_drop(self._context.id, theirs):
-            self._on_old_copy(id, "that this directory has lost its seat")
+    def has_dropped(self, id: int, newcomer: Introduction) -> bool:
+        return self._context.witness.knows_of_drop(id, newcomer.directory)
+
+    def on_dropped(self, witness: int, directory: int) -> None:
+        """This catches a copy from before its own pin, which takes a successor for a forerunner."""
+        if directory == self._log.identity.directory:
+            self._on_old_copy(witness, "that this directory has lost its seat")
 
     def _on_old_copy(self, witness: int, lost: str) -> None:
-        if self._log.identity.fault is None:
+        if self._log.identity.fault in (None, Fault.DAMAGED):  # a sync would clear the second
             log.error(
                 "node %d runs on an old copy of its directory: node %d remembers %s."
                 " It stops voting, and will be seated again as a new replica",

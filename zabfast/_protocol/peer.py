@@ -91,7 +91,6 @@ class Peer:
             context.heard[sender] = news
             context.clock.hear(sender, news, is_leader=sender == self.role.leader)
             context.witness.see(sender, news)
-            self.admission.review_pin(sender, news.membership)
         self.role.on_news(sender)
         self.admission.excuse(sender)
         if sender == self.role.leader:

@@ -9,9 +9,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from zabfast._identity import Sighting
-from zabfast._membership import Membership
 from zabfast._native.wire.zxid import show
-from zabfast._protocol.electorate import counts, is_pinned
+from zabfast._protocol.electorate import counts
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
@@ -26,6 +25,7 @@ class Witness:
         self.cleared = False
         self._awaited: set[int] = set()
         self._ticks = 0
+        self._at_last_tick = self.sightings.copy()
 
     # Judging ourselves
 
@@ -66,19 +66,21 @@ class Witness:
         has_pin = identity.directory in tail.membership.pins.values()
         return has_pin and other.applied > tail.membership_zxid
 
-    def shows_our_drop(self, id: int, theirs: Membership) -> bool:
-        """For a copy from before its own pin. Only a later change proves that a drop committed."""
-        dropped = theirs.dropped if id in theirs.pins else theirs.dropped[:-1]
-        return self._log.identity.directory in dropped and id in theirs.members
-
     # Remembering the others
+
+    def knows_of_drop(self, id: int, directory: int) -> bool:
+        """Only a later change proves that a drop has committed. Until then, its sighting serves."""
+        membership = self._log.tail.membership
+        dropped = membership.dropped if id in membership.pins else membership.dropped[:-1]
+        return directory in dropped
 
     def see(self, id: int, news: Notification) -> None:
         """The last directory that counted in a seat stays remembered, even once that is gone."""
         tail, known, sighting = self._log.tail, self.sightings.get(id), news.durable
-        # Its own log may know better than ours that it has no pin.
-        has_pin = is_pinned(news.membership, id, news) or news.logged < tail.membership_zxid
-        if news.format == 1 or not (has_pin and counts(tail.membership, id, news)):
+        # Its own log has any drop that it has applied, so it is never seen beyond one.
+        membership = news.membership if news.logged >= tail.membership_zxid else tail.membership
+        is_ours = news.format > 1 and news.cluster == self._log.identity.cluster
+        if not (is_ours and counts(membership, id, news)):
             return
         if known and known.directory == sighting.directory and known.applied > sighting.applied:
             sighting = replace(sighting, applied=known.applied)  # it applies afresh after a start
@@ -88,10 +90,12 @@ class Witness:
         self._ticks += 1
         if self._ticks > TICKS_PER_TIMEOUT:
             self.await_clearance(())
-        # A save holds up the log, so mere progress, which never ends, is saved only now and then.
+        # A save holds up the log, so mere progress is saved when it pauses, or now and then.
+        is_due = self.sightings == self._at_last_tick or self._ticks % _TICKS_BETWEEN_SAVES == 0
         saved = self._log.identity.sightings
-        if self._ticks % _TICKS_BETWEEN_SAVES == 0 or _outline(saved) != _outline(self.sightings):
+        if saved != self.sightings and (is_due or _outline(saved) != _outline(self.sightings)):
             self.save()
+        self._at_last_tick = self.sightings.copy()
 
     def save(self) -> None:
         self._history.remember(dict(self.sightings))
