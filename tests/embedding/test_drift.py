@@ -11,6 +11,7 @@ import zabfast
 from zabfast import command
 from zabfast._driver import hosted
 from zabfast._driver.judge import decide
+from zabfast._driver.repair import Repair
 from zabfast._protocol.messages import Digested
 from zabfast._summary import Basis
 
@@ -89,6 +90,21 @@ def test_a_change_from_outside_is_undone_and_the_old_state_is_kept(victim, caplo
     errors = [record.message for record in caplog.records if record.levelno == logging.ERROR]
     assert errors
     assert all("'shelves' of Stock" in error for error in errors)
+
+
+def test_a_repair_waits_for_a_descriptor():
+    async def scenario(cluster):
+        await filled(cluster)
+        directory = cluster.process(2).directory
+        cluster.before(Repair, "_on_whole", lambda *_: setattr(directory, "has_descriptors", False))
+        cluster[2].machine.shelves.clear()
+        await cluster.until(lambda: not directory.has_descriptors)
+        await asyncio.sleep(2)
+        assert cluster[2].stats().repairs == 0
+        directory.has_descriptors = True
+        await cluster.until(lambda: agree(cluster))
+
+    play(scenario)
 
 
 def test_after_a_command_that_reads_the_clock_all_take_the_leader_s_state_and_say_so():

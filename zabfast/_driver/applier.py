@@ -94,7 +94,7 @@ class Applier:
         if self._machine:
             self._machine.begin(self._store.applied)
 
-    def replace_state(self, snapshot: SnapshotWriter) -> None:
+    def replace_state(self, snapshot: SnapshotWriter, reader: SnapshotReader) -> None:
         """Give the machine a peer's state, from no later than the entry that was applied last.
 
         The local log then brings it back to that entry, all in one event. So the log, the applied
@@ -103,7 +103,7 @@ class Applier:
         machine, store = self._machine, self._store
         assert machine is not None
         self._snapshotter.abandon()
-        with closing(store.open_snapshot(snapshot.name)) as reader:
+        with closing(reader):  # which frees a descriptor for the log
             summary = store.summary_in(reader.header)
             machine.restore(summary, reader.stream(self._pulse))
         while summary.zxid < store.applied.zxid:

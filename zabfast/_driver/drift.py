@@ -15,7 +15,7 @@ from zabfast._protocol.broadcast import Broadcast
 from zabfast._protocol.context import Context
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.peer import Peer
-from zabfast._storage.snapshot import SnapshotWriter
+from zabfast._storage.snapshot import SnapshotReader, SnapshotWriter
 from zabfast._storage.store import Store
 from zabfast._summary import encode_entry
 
@@ -89,9 +89,9 @@ class DriftGuard:
         is_away = set(self._voters()) - context.heard.keys() - {context.id}
         return bool(is_away) and self.checkpoints.agreed_at < changed_at
 
-    def _install(self, snapshot: SnapshotWriter) -> None:
+    def _install(self, snapshot: SnapshotWriter, reader: SnapshotReader) -> None:
         self._context.driver.trace("repair")
-        self._applier.replace_state(snapshot)
+        self._applier.replace_state(snapshot, reader)
         self.checkpoints.on_replaced()
 
     def _tell_leader(self, message: m.Message) -> None:

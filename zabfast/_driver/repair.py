@@ -13,9 +13,10 @@ from zabfast._driver.snapshotter import Snapshotter
 from zabfast._native.wire.zxid import show
 from zabfast._protocol.messages import Message, StateBegin, StateChunk, StateNext, StateWanted
 from zabfast._storage.reader import Reader
-from zabfast._storage.snapshot import SnapshotWriter
+from zabfast._storage.snapshot import SnapshotReader, SnapshotWriter
 from zabfast._storage.store import Store
 from zabfast._summary import LogSummary
+from zabfast.errors import OutOfDescriptors
 
 log = logging.getLogger("zabfast")
 
@@ -47,7 +48,7 @@ class Repair:
         clock: Callable[[], float],
         random_id: Callable[[], int],
         send: Send,
-        install: Callable[[SnapshotWriter], None],
+        install: Callable[[SnapshotWriter, SnapshotReader], None],
     ) -> None:
         self._id, self._store, self._snapshotter = id, store, snapshotter
         self._clock, self._random_id, self._send, self._install = clock, random_id, send, install
@@ -126,8 +127,12 @@ class Repair:
         if zxid < store.snapshot_zxid:  # the log after it may have gone
             self.stop()
             return
+        try:
+            reader = store.open_snapshot(fetch.writer.name)
+        except OutOfDescriptors:  # the next tick tries again
+            return
         writer, fetch.writer = fetch.writer, None
-        self._install(writer)
+        self._install(writer, reader)
         self.count += 1
         now = self._clock()
         # Code that drifts at every call must not keep the cluster copying its state.
