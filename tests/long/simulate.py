@@ -1,6 +1,7 @@
 """Run the simulator over many seeds: python tests/long/simulate.py [--seeds 20000] [--first 0]
 
 To look into one failure, run it alone: --first SEED --seeds 1.
+Seeds from 1,000,000 add clients, and those from 2,000,000 add the recipes.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import time
 import traceback
 from collections import Counter
 
-from support.nemesis.run import RARE_PATHS, VERY_RARE_PATHS, simulate
+from support.nemesis.run import CLIENT_SEEDS, RARE_PATHS, VERY_RARE_PATHS, simulate
 
 
 def attempt(seed):
@@ -38,11 +39,9 @@ def main():
     for path, count in reached.most_common():
         if not path.startswith("rot on"):
             print(f"{count:>10,} {path}")
-    missed = (
-        [path for path in (*RARE_PATHS, *VERY_RARE_PATHS) if not reached[path]]
-        if len(seeds) > 1
-        else []
-    )
+    # Histories with clients draw on fewer kinds of machine.
+    expected = (*RARE_PATHS, *VERY_RARE_PATHS) if len(seeds) > 1 and seeds[0] < CLIENT_SEEDS else ()
+    missed = [path for path in expected if not reached[path]]
     if missed:
         print("never reached:", ", ".join(missed))
     print(f"{time.monotonic() - began:.0f} s")
