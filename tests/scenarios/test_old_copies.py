@@ -9,6 +9,7 @@ from support.schedules import attempt, crash, cut, grow, scenario, start, stays_
 
 from zabfast._identity import Fault
 from zabfast._protocol import seats
+from zabfast._protocol.admission import Admission
 
 
 async def new_epoch(c):
@@ -291,6 +292,66 @@ async def test_a_witness_that_is_behind_remembers_the_successor_that_it_met(c):
     await c.start(2)
     await require_exposed(c, 3)
     await start(c, 1, 4, 5)
+
+
+@pytest.mark.parametrize("meets_successor", [False, True])
+@scenario(voters=2, observers=1)
+async def test_meeting_a_successor_does_not_hide_a_copy_from_before_its_pin(c, meets_successor):
+    old = c.copy_disk(3)
+    await c[1].promote(3)
+    await c.write(1)
+    await asyncio.sleep(6)
+    crash(c, 2)
+    await grow(c, 4, 5)
+    c.wipe(3)
+    await c.start(3)
+    await c.until(lambda: c.membership.pins.get(3) == c.identity(3).directory)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 1, 4, 5)
+    if meets_successor:
+        await c.start(2)
+        await asyncio.sleep(6)
+        assert c.context(2).witness.sightings[3].applied >= c.acknowledged
+        crash(c, 2)
+    c.put_disk(3, old)
+    await start(c, 2, 3)
+    await require_exposed(c, 2)
+    await start(c, 1, 4, 5)
+
+
+@scenario(voters=1)
+async def test_a_witness_that_has_applied_a_removal_exposes_a_copy_that_it_never_met(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    await c[2].remove(1)
+    crash(c, 1)
+    await c[2].add_observer(4, await c.add(4))
+    await c[2].promote(4)
+    await c.write(4)
+    await asyncio.sleep(6)
+    crash(c, 2, 3)
+    c.put_disk(1, old)
+    assert c.identity(1).directory in c.store(4).applied.membership.dropped
+    c.lists[1] = [1, 2, 3, 4]
+    await c.start(1)
+    await require_exposed(c, 1)
+    crash(c, 1)
+    await start(c, 2, 3)
+
+
+@scenario(voters=1)
+async def test_an_old_copy_that_lists_only_itself_gives_other_machines_time_to_dial(c):
+    old, start_admission = c.copy_disk(1), Admission.start
+    await grow(c, 2, 3)
+    await c.write(1)
+    crash(c, 1)
+    await asyncio.sleep(10)
+    c.put_disk(1, old)
+    c.lists[1] = [1]
+    with patch.object(Admission, "start", lambda self, _: start_admission(self, exposed=True)):
+        await c.start(1)
+    await require_exposed(c, 1)
 
 
 @scenario(voters=1, observers=2)

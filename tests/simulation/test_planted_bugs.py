@@ -137,11 +137,9 @@ BUGS = {
     "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
     "an old copy that its successor shields": [
         (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
-        (Witness, "knows_of_drop", "return directory in", "return None in"),
+        (Admission, "has_dropped", "return ", "return False and "),
     ],
-    "an old copy from before its pin": [
-        (Witness, "knows_of_drop", "return directory in", "return None in")
-    ],
+    "an old copy from before its pin": [(Admission, "has_dropped", "return ", "return False and ")],
     "a drop that is believed before it commits": [(Witness, "knows_of_drop", "[:-1]", "")],
     "a clone that takes the link": [
         (

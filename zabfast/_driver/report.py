@@ -163,7 +163,7 @@ class Report:
         if node.fault is Fault.DAMAGED:
             return f"{whose} data was damaged, and it needs a leader to recover from"
         if node.fault is Fault.OUTDATED:
-            return f"{whose} directory is an old copy, {unseated}"
+            return f"{whose} directory is an old copy or has lost its seat, {unseated}"
         if id in membership.seats and not electorate.is_pinned(membership, id, node):
             return f"{whose} disk is new, {unseated}"
         return None

@@ -45,9 +45,9 @@ class Admission:
         membership, listed = self._log.tail.membership, context.settings.listed
         voters = membership.voters.keys() | (listed.voters.keys() - set(membership.retired))
         members = membership.members.keys() | (listed.members.keys() - set(membership.retired))
-        # A blank node that lists only itself may be a wiped member with an outdated config.
+        # A lone voter may be the wiped disk or the old copy of a member, with an outdated config.
         # If it waits out the timeout, its cluster has time to dial it.
-        if not exposed or identity.cluster or len(voters) > 1:
+        if not exposed or len(voters) > 1:
             context.witness.await_clearance(members - {context.id})
 
     def excuse(self, id: int) -> None:
@@ -91,25 +91,19 @@ class Admission:
         if self.is_foreign(other.cluster):
             self._meet_foreigner(id, other)
         elif lost := self._context.witness.accusation(other.sighting):
-            self._on_old_copy(id, lost)
+            self._outdate(f"runs on an old copy of its directory: node {id} remembers {lost}")
 
     def has_dropped(self, id: int, newcomer: Introduction) -> bool:
         return self._context.witness.knows_of_drop(id, newcomer.directory)
 
     def on_dropped(self, witness: int, directory: int) -> None:
-        """This catches a copy from before its own pin, which takes a successor for a forerunner."""
         if directory == self._log.identity.directory:
-            self._on_old_copy(witness, "that this directory has lost its seat")
+            self._outdate(f"runs on a directory that has lost its seat, as node {witness} knows")
 
-    def _on_old_copy(self, witness: int, lost: str) -> None:
+    def _outdate(self, cause: str) -> None:
         if self._log.identity.fault in (None, Fault.DAMAGED):  # a sync would clear the second
-            log.error(
-                "node %d runs on an old copy of its directory: node %d remembers %s."
-                " It stops voting, and will be seated again as a new replica",
-                self._context.id,
-                witness,
-                lost,
-            )
+            outlook = "It stops voting, and can be seated again only as a new replica"
+            log.error("node %d %s. %s", self._context.id, cause, outlook)
             self._context.driver.trace("old copy")
             self._history.blame(Fault.OUTDATED)
             self._changed()

@@ -69,10 +69,19 @@ class Witness:
     # Remembering the others
 
     def knows_of_drop(self, id: int, directory: int) -> bool:
-        """Only a later change proves that a drop has committed. Until then, its sighting serves."""
-        membership = self._log.tail.membership
-        dropped = membership.dropped if id in membership.pins else membership.dropped[:-1]
-        return directory in dropped
+        """Whether a committed change took this directory's pin. Any other may be undone."""
+        tail, seen = self._log.tail, self.sightings.get(id)
+        settled = tail if tail.membership_zxid <= self._history.committed else self._log.applied
+        # A change is proposed only once the one before has committed.
+        latest = tail.membership
+        earlier = latest.dropped if id in latest.pins else latest.dropped[:-1]
+        if directory in earlier or directory in settled.membership.dropped:
+            return True
+        # Our log may be behind, and a successor may have been seen beyond it.
+        if seen is None or seen.directory == directory:
+            return False
+        is_pinned = settled.membership.pins.get(id) == directory
+        return is_pinned and seen.applied > settled.membership_zxid
 
     def see(self, id: int, news: Notification) -> None:
         """The last directory that counted in a seat stays remembered, even once that is gone."""
