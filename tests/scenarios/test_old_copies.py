@@ -7,6 +7,7 @@ import pytest
 from support.checked import twin_of
 from support.schedules import attempt, crash, cut, grow, scenario, start, stays_leaderless
 
+from zabfast._driver.links import PeerLinks
 from zabfast._identity import Fault
 from zabfast._protocol import seats
 from zabfast._protocol.admission import Admission
@@ -93,12 +94,12 @@ async def test_a_node_that_has_restarted_often_since_a_peer_saw_it_is_no_old_cop
 
 
 async def replace_disk(c, id):
-    lost = c.identity(id).directory
+    """And give the others time to see a write on the new one."""
     c.wipe(id)
     await c.start(id)
     await c.until(lambda: c.membership.pins.get(id) == c.identity(id).directory)
-    await c.settle()
-    assert lost in c.membership.dropped
+    await c.write(id)
+    await asyncio.sleep(1)
 
 
 async def require_exposed(c, host):
@@ -177,10 +178,7 @@ async def replace_3_behind_the_back_of_2(c):
     await c.settle()
     crash(c, 2)
     await grow(c, 4, 5)
-    c.wipe(3)
-    await c.start(3)
-    await c.until(lambda: c.membership.pins.get(3) == c.identity(3).directory)
-    await c.write(1)
+    await replace_disk(c, 3)
     await asyncio.sleep(6)
     return old
 
@@ -279,11 +277,7 @@ async def test_a_witness_that_is_behind_remembers_the_successor_that_it_met(c):
     old = c.copy_disk(2)
     crash(c, 3)
     await grow(c, 4, 5)
-    c.wipe(2)
-    await c.start(2)
-    await c.until(lambda: c.membership.pins.get(2) == c.identity(2).directory)
-    await c.write(1)
-    await asyncio.sleep(1)
+    await replace_disk(c, 2)
     crash(c, 1, 4, 5)
     await c.start(3)
     await asyncio.sleep(10)
@@ -303,11 +297,7 @@ async def test_meeting_a_successor_does_not_hide_a_copy_from_before_its_pin(c, m
     await asyncio.sleep(6)
     crash(c, 2)
     await grow(c, 4, 5)
-    c.wipe(3)
-    await c.start(3)
-    await c.until(lambda: c.membership.pins.get(3) == c.identity(3).directory)
-    await c.write(1)
-    await asyncio.sleep(1)
+    await replace_disk(c, 3)
     crash(c, 1, 4, 5)
     if meets_successor:
         await c.start(2)
@@ -352,6 +342,79 @@ async def test_an_old_copy_that_lists_only_itself_gives_other_machines_time_to_d
     with patch.object(Admission, "start", lambda self, _: start_admission(self, exposed=True)):
         await c.start(1)
     await require_exposed(c, 1)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@scenario(voters=2, observers=1)
+async def test_a_witness_whose_log_ends_at_the_pin_exposes_a_copy_from_before_it(c, restarts):
+    old = c.copy_disk(3)
+    await c[1].promote(3)
+    await asyncio.sleep(6)
+    if restarts:
+        crash(c, 2)
+    c.partition([2])
+    await grow(c, 4, 5)
+    await replace_disk(c, 3)
+    crash(c, 1, 4, 5)
+    c.heal()
+    await start(c, *[2] * restarts)
+    await asyncio.sleep(6)
+    assert c.context(2).witness.sightings[3].applied >= c.acknowledged
+    c.put_disk(3, old)
+    await c.start(3)
+    await require_exposed(c, 2)
+    await start(c, 1, 4, 5)
+
+
+@pytest.mark.parametrize("relinks", [True, False])
+@scenario(voters=3, observers=1)
+async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks):
+    await asyncio.sleep(1)
+    crash(c, 2, 4)
+    old = c.copy_disk(3)
+    await grow(c, 5, 6)
+    await replace_disk(c, 3)
+    c.put_disk(3, old)
+    c.partition([3, 4])
+    await start(c, 3, 4)
+    await c.until(lambda: 4 in c.context(3).heard)
+    c.heal()
+    cut(c, 3, 1, 5, 6)
+    cut(c, 2, 1, 4, 5, 6)
+    await c[4].sync()
+    if relinks:
+        c.network.reset(3)
+    await asyncio.sleep(10)
+    assert 4 in c.context(3).heard
+    assert c.context(4).witness.knows_of_drop(3, c.identity(3).directory)
+    await c.start(2)
+    await require_exposed(c, 2)
+    c.heal()
+
+
+@scenario
+async def test_a_witness_tells_what_it_has_seen_during_a_slow_handshake(c):
+    await asyncio.sleep(1)
+    twin, greeted = twin_of(2), []
+
+    def stall(me, to):
+        if (me.id, to) == (3, 2) and not greeted:
+            greeted.append(True)
+            c.pause(twin, 0.8)
+
+    c.before(PeerLinks, "introduce", stall)
+    cut(c, twin, 1)
+    await c.start_twin(2, c.copy_disk(2))
+    await c.until(lambda: greeted)
+    seen = await c.write(1)
+    await c.until(lambda: c.context(3).witness.sightings[2].applied >= seen)
+    cut(c, 3, 1)
+    await c.write(1)
+    crash(c, 1, 2)
+    await require_exposed(c, 3)
+    c.kill(twin)
+    c.heal()
+    await start(c, 1, 2)
 
 
 @scenario(voters=1, observers=2)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from support.checked import foreigner_as, twin_of
-from support.schedules import attempt, crash, scenario, undisturbed
+from support.schedules import attempt, crash, cut, scenario, undisturbed
 
 from zabfast import OutcomeUnknown, Stopped
 from zabfast._admin import seed
@@ -179,3 +179,28 @@ async def test_an_old_copy_that_holds_the_link_does_not_cost_the_original_its_vo
     assert c.identity(3).fault is not Fault.OUTDATED
     c.kill(twin_of(3))
     await c.write(2, timeout=10)
+
+
+@scenario
+async def test_an_old_copy_that_is_not_yet_cleared_does_not_halt_its_original(c):
+    await asyncio.sleep(1)
+    twin, old = twin_of(2), c.copy_disk(2)
+    crash(c, 3, 2)
+    await c.start(2)
+    await c.write(2)
+    await asyncio.sleep(3)
+    cut(c, twin, 1)
+    cut(c, 2, 3)
+    await c.start(3)
+    await c.start_twin(2, old)
+    await c.until(lambda: 2 in c.context(3).heard)
+    cleared = []
+    c.on("clone", lambda host, _: cleared.append((host, c.context(twin).witness.cleared)))
+    c.heal()
+    cut(c, twin, 1)
+    await asyncio.sleep(0.7)
+    assert (2, False) not in cleared
+    c.heal()
+    await asyncio.sleep(3)
+    assert c.identity(2).fault is None
+    c.kill(twin)

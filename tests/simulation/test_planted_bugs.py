@@ -140,6 +140,9 @@ BUGS = {
         (Admission, "has_dropped", "return ", "return False and "),
     ],
     "an old copy from before its pin": [(Admission, "has_dropped", "return ", "return False and ")],
+    "a witness that tells only when a link opens": [
+        (Witness, "contradicts", "if news.fault", "if True or news.fault")
+    ],
     "a drop that is believed before it commits": [(Witness, "knows_of_drop", "[:-1]", "")],
     "a clone that takes the link": [
         (
@@ -194,6 +197,9 @@ SCHEDULES = {
     ),
     "an old copy from before its pin": (
         test_old_copies.test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop
+    ),
+    "a witness that tells only when a link opens": (
+        test_old_copies.test_a_witness_tells_what_it_has_seen_during_a_slow_handshake
     ),
     "a drop that is believed before it commits": (
         test_old_copies.test_a_drop_that_never_commits_costs_a_voter_nothing

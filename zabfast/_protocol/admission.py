@@ -129,8 +129,8 @@ class Admission:
         holder = self._context.heard.get(id)
         if holder is None or holder.directory != newcomer.directory:
             return False
-        if holder.fault and not newcomer.fault:
-            return False  # the holder is known to be the copy
+        if not holder.cleared or (holder.fault and not newcomer.fault):
+            return False  # the holder is the copy, or may yet be found to be
         return holder.durable.start.count <= newcomer.start.count
 
     def on_clone(self) -> None:

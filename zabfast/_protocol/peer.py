@@ -84,9 +84,9 @@ class Peer:
 
     def _hear(self, sender: int, news: Notification) -> None:
         context = self._context
-        if self.admission.is_foreign(news.cluster):  # one of us was blank when the link opened
+        if objection := self._objection_to(sender, news):
             context.heard.pop(sender, None)
-            context.links.disconnect(sender, ANOTHER_CLUSTER)
+            context.links.disconnect(sender, objection)
         else:
             context.heard[sender] = news
             context.clock.hear(sender, news, is_leader=sender == self.role.leader)
@@ -95,6 +95,13 @@ class Peer:
         self.admission.excuse(sender)
         if sender == self.role.leader:
             self.review_place()
+
+    def _objection_to(self, sender: int, news: Notification) -> str | None:
+        if self.admission.is_foreign(news.cluster):  # one of us was blank when the link opened
+            return ANOTHER_CLUSTER
+        if self._context.witness.contradicts(sender, news):
+            return "its directory is an old copy, or has lost its seat"
+        return None
 
     def _look(self, reason: str) -> None:
         self.role.end(Look(reason))

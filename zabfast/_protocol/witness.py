@@ -22,6 +22,7 @@ class Witness:
     def __init__(self, log: Log, history: History) -> None:
         self._log, self._history = log, history
         self.sightings = dict(log.identity.sightings)
+        self._promised_at_start, self._logged_at_start = log.identity.accepted_epoch, log.tail.zxid
         self.cleared = False
         self._awaited: set[int] = set()
         self._ticks = 0
@@ -46,9 +47,12 @@ class Witness:
             return None
         if sighting.directory != identity.directory:
             return "it under another directory id" if self._was_succeeded_by(sighting) else None
-        if sighting.accepted_epoch > identity.accepted_epoch:
+        promised, logged = identity.accepted_epoch, self._log.tail.zxid
+        if sighting.start != identity.starts[-1]:  # what we have caught up since is no excuse
+            promised, logged = self._promised_at_start, min(logged, self._logged_at_start)
+        if sighting.accepted_epoch > promised:
             return f"its promise for epoch {sighting.accepted_epoch}"
-        if sighting.applied > self._log.tail.zxid:
+        if sighting.applied > logged:
             return f"that it held entry {show(sighting.applied)}"
         # A start from before our list began cannot be checked.
         if (
@@ -66,7 +70,18 @@ class Witness:
         has_pin = identity.directory in tail.membership.pins.values()
         return has_pin and other.applied > tail.membership_zxid
 
-    # Remembering the others
+    # Judging the others
+
+    def contradicts(self, id: int, news: Notification) -> bool:
+        """Whether we know better by now than when its link opened. A new one would tell it."""
+        seen = self.sightings.get(id)
+        if news.fault or news.format == 1 or news.directory in news.membership.dropped:
+            return False
+        if self.knows_of_drop(id, news.directory):
+            return True
+        if seen is None or seen.directory != news.directory:
+            return False
+        return seen.accepted_epoch > news.accepted_epoch or seen.applied > news.logged
 
     def knows_of_drop(self, id: int, directory: int) -> bool:
         """Whether a committed change took this directory's pin. Any other may be undone."""
@@ -80,8 +95,10 @@ class Witness:
         # Our log may be behind, and a successor may have been seen beyond it.
         if seen is None or seen.directory == directory:
             return False
-        is_pinned = settled.membership.pins.get(id) == directory
-        return is_pinned and seen.applied > settled.membership_zxid
+        pinning = [each for each in (settled, tail) if each.membership.pins.get(id) == directory]
+        return any(seen.applied > each.membership_zxid for each in pinning)
+
+    # Remembering the others
 
     def see(self, id: int, news: Notification) -> None:
         """The last directory that counted in a seat stays remembered, even once that is gone."""
