@@ -45,6 +45,7 @@ class Sighting(msgspec.Struct, array_like=True, frozen=True):
     start: Start
     accepted_epoch: Epoch
     applied: Natural
+    current_epoch: Epoch = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,3 +81,5 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     sighting: Sighting | None
     """What the sender remembers of `to`."""
     fault: Fault | None = None
+    has_pin: bool = False
+    """The sender's own membership pins its directory."""

@@ -5,12 +5,22 @@ from unittest.mock import patch
 
 import pytest
 from support.checked import twin_of
-from support.schedules import attempt, crash, cut, grow, scenario, start, stays_leaderless
+from support.schedules import (
+    crash,
+    cut,
+    delaying,
+    dropping,
+    grow,
+    require_exposed,
+    scenario,
+    start,
+    stays_leaderless,
+)
 
 from zabfast._driver.links import PeerLinks
 from zabfast._identity import Fault
-from zabfast._protocol import seats
 from zabfast._protocol.admission import Admission
+from zabfast._protocol.messages import NewLeader
 
 
 async def new_epoch(c):
@@ -93,134 +103,6 @@ async def test_a_node_that_has_restarted_often_since_a_peer_saw_it_is_no_old_cop
     assert not c.reached["old copy"]
 
 
-async def replace_disk(c, id):
-    """And give the others time to see a write on the new one."""
-    c.wipe(id)
-    await c.start(id)
-    await c.until(lambda: c.membership.pins.get(id) == c.identity(id).directory)
-    await c.write(id)
-    await asyncio.sleep(1)
-
-
-async def require_exposed(c, host):
-    """It has time to serve a read and a write, which the cluster's own checks would judge."""
-    await asyncio.gather(attempt(c.read(host, 5)), attempt(c.write(host, timeout=5)))
-    assert c.reached["old copy"]
-
-
-@pytest.mark.parametrize("witnesses", [(2, 3), (2,)])
-@pytest.mark.parametrize("replacements", [0, 1, 3])
-@scenario(voters=1)
-async def test_an_old_copy_of_a_lone_voter_does_not_lead_after_a_stop(c, replacements, witnesses):
-    old = c.copy_disk(1)
-    await grow(c, 2, 3)
-    with patch.object(seats, "_MAX_DROPPED", 2):  # so that the third takes it off that list
-        for _ in range(replacements):
-            await replace_disk(c, 1)
-    await c.write(1)
-    await asyncio.sleep(6)
-    crash(c, 1, 2, 3)
-    c.put_disk(1, old)
-    await start(c, *witnesses, 1)
-    await require_exposed(c, 1)
-
-
-@scenario(voters=1)
-async def test_an_old_copy_that_its_successor_keeps_from_every_link_does_not_lead(c):
-    old = c.copy_disk(1)
-    await grow(c, 2, 3)
-    await replace_disk(c, 1)
-    await asyncio.sleep(1)
-    await c.start_twin(1, old)
-    await require_exposed(c, twin_of(1))
-    c.kill(twin_of(1))
-
-
-@scenario(voters=1)
-async def test_an_old_copy_of_a_removed_voter_does_not_lead(c):
-    old = c.copy_disk(1)
-    await grow(c, 2, 3)
-    await asyncio.sleep(1)
-    await c[2].remove(1)
-    await c.write(2)
-    await asyncio.sleep(6)
-    crash(c, 1, 2, 3)
-    c.put_disk(1, old)
-    c.lists[1] = [1, 2, 3]
-    await start(c, 2, 1)
-    await require_exposed(c, 1)
-
-
-@pytest.mark.parametrize("replaced", [False, True])
-@scenario
-async def test_two_old_copies_do_not_outvote_their_witness(c, replaced):
-    old = {id: c.copy_disk(id) for id in (1, 2)}
-    for id in old if replaced else ():
-        await replace_disk(c, id)
-    await c.write(3)
-    await asyncio.sleep(6)
-    sound = c.copy_disk(1)
-    for id, disk in old.items():
-        c.put_disk(id, disk)
-    await asyncio.sleep(1)
-    await start(c, 1, 2)
-    await require_exposed(c, 1)
-    crash(c, 1, 2, 3)  # half of the disks are lost, so only an operator can go on from here
-    c.put_disk(1, sound)
-    await start(c, 1, 3)
-    await c[3].sync()
-
-
-async def replace_3_behind_the_back_of_2(c):
-    """Gives a copy of node 3 from before its pin. Node 2 stops, knowing only of that pin."""
-    old = c.copy_disk(3)
-    await c[1].promote(3)
-    await c.settle()
-    crash(c, 2)
-    await grow(c, 4, 5)
-    await replace_disk(c, 3)
-    await asyncio.sleep(6)
-    return old
-
-
-@scenario(voters=2, observers=1)
-async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop(c):
-    old = await replace_3_behind_the_back_of_2(c)
-    crash(c, 1, 3, 4, 5)
-    c.put_disk(3, old)
-    await start(c, 1, 2, 3)
-    await require_exposed(c, 2)
-
-
-@scenario(voters=2, observers=1)
-async def test_a_copy_from_before_its_pin_is_exposed_after_its_id_is_removed(c):
-    old = await replace_3_behind_the_back_of_2(c)
-    await c[1].remove(3)
-    await c.write(1)
-    await asyncio.sleep(6)
-    crash(c, 1, 3, 4, 5)
-    c.put_disk(3, old)
-    c.lists[3] = [1, 2, 3]
-    await start(c, 1, 3)
-    await asyncio.sleep(2)
-    assert 1 in c.context(3).heard
-    await c.start(2)
-    await require_exposed(c, 2)
-
-
-@scenario(voters=2, observers=1)
-async def test_a_copy_from_before_its_pin_is_exposed_while_its_successor_holds_the_links(c):
-    old = await replace_3_behind_the_back_of_2(c)
-    await c.start_twin(3, old)
-    await asyncio.sleep(2)
-    assert "another process" in c[twin_of(3)].status().problem
-    cut(c, 2, 1, 3, 4, 5)
-    await c.start(2)
-    await require_exposed(c, 2)
-    c.kill(twin_of(3))
-    c.heal()
-
-
 @pytest.mark.parametrize("damaged", [False, True])
 @scenario
 async def test_a_copy_that_awaited_repair_does_not_back_a_deposed_leader(c, damaged):
@@ -271,65 +153,6 @@ async def test_a_witness_that_crashes_soon_after_still_exposes_an_old_copy(c):
     await c.start(1)
 
 
-@scenario
-async def test_a_witness_that_is_behind_remembers_the_successor_that_it_met(c):
-    await asyncio.sleep(6)
-    old = c.copy_disk(2)
-    crash(c, 3)
-    await grow(c, 4, 5)
-    await replace_disk(c, 2)
-    crash(c, 1, 4, 5)
-    await c.start(3)
-    await asyncio.sleep(10)
-    assert c.context(3).heard[2].durable.applied >= c.acknowledged
-    c.put_disk(2, old)
-    await c.start(2)
-    await require_exposed(c, 3)
-    await start(c, 1, 4, 5)
-
-
-@pytest.mark.parametrize("meets_successor", [False, True])
-@scenario(voters=2, observers=1)
-async def test_meeting_a_successor_does_not_hide_a_copy_from_before_its_pin(c, meets_successor):
-    old = c.copy_disk(3)
-    await c[1].promote(3)
-    await c.write(1)
-    await asyncio.sleep(6)
-    crash(c, 2)
-    await grow(c, 4, 5)
-    await replace_disk(c, 3)
-    crash(c, 1, 4, 5)
-    if meets_successor:
-        await c.start(2)
-        await asyncio.sleep(6)
-        assert c.context(2).witness.sightings[3].applied >= c.acknowledged
-        crash(c, 2)
-    c.put_disk(3, old)
-    await start(c, 2, 3)
-    await require_exposed(c, 2)
-    await start(c, 1, 4, 5)
-
-
-@scenario(voters=1)
-async def test_a_witness_that_has_applied_a_removal_exposes_a_copy_that_it_never_met(c):
-    old = c.copy_disk(1)
-    await grow(c, 2, 3)
-    await c[2].remove(1)
-    crash(c, 1)
-    await c[2].add_observer(4, await c.add(4))
-    await c[2].promote(4)
-    await c.write(4)
-    await asyncio.sleep(6)
-    crash(c, 2, 3)
-    c.put_disk(1, old)
-    assert c.identity(1).directory in c.store(4).applied.membership.dropped
-    c.lists[1] = [1, 2, 3, 4]
-    await c.start(1)
-    await require_exposed(c, 1)
-    crash(c, 1)
-    await start(c, 2, 3)
-
-
 @scenario(voters=1)
 async def test_an_old_copy_that_lists_only_itself_gives_other_machines_time_to_dial(c):
     old, start_admission = c.copy_disk(1), Admission.start
@@ -342,54 +165,6 @@ async def test_an_old_copy_that_lists_only_itself_gives_other_machines_time_to_d
     with patch.object(Admission, "start", lambda self, _: start_admission(self, exposed=True)):
         await c.start(1)
     await require_exposed(c, 1)
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-@scenario(voters=2, observers=1)
-async def test_a_witness_whose_log_ends_at_the_pin_exposes_a_copy_from_before_it(c, restarts):
-    old = c.copy_disk(3)
-    await c[1].promote(3)
-    await asyncio.sleep(6)
-    if restarts:
-        crash(c, 2)
-    c.partition([2])
-    await grow(c, 4, 5)
-    await replace_disk(c, 3)
-    crash(c, 1, 4, 5)
-    c.heal()
-    await start(c, *[2] * restarts)
-    await asyncio.sleep(6)
-    assert c.context(2).witness.sightings[3].applied >= c.acknowledged
-    c.put_disk(3, old)
-    await c.start(3)
-    await require_exposed(c, 2)
-    await start(c, 1, 4, 5)
-
-
-@pytest.mark.parametrize("relinks", [True, False])
-@scenario(voters=3, observers=1)
-async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks):
-    await asyncio.sleep(1)
-    crash(c, 2, 4)
-    old = c.copy_disk(3)
-    await grow(c, 5, 6)
-    await replace_disk(c, 3)
-    c.put_disk(3, old)
-    c.partition([3, 4])
-    await start(c, 3, 4)
-    await c.until(lambda: 4 in c.context(3).heard)
-    c.heal()
-    cut(c, 3, 1, 5, 6)
-    cut(c, 2, 1, 4, 5, 6)
-    await c[4].sync()
-    if relinks:
-        c.network.reset(3)
-    await asyncio.sleep(10)
-    assert 4 in c.context(3).heard
-    assert c.context(4).witness.knows_of_drop(3, c.identity(3).directory)
-    await c.start(2)
-    await require_exposed(c, 2)
-    c.heal()
 
 
 @scenario
@@ -431,15 +206,29 @@ async def test_an_old_copy_of_a_lone_voter_waits_for_its_observers(c):
     await require_exposed(c, 1)
 
 
-@scenario(voters=5)
-async def test_a_drop_that_never_commits_costs_a_voter_nothing(c):
-    crash(c, 5)
-    c.partition([1])
-    await attempt(c[1].remove(5, timeout=0.1))
-    assert c.identity(5).directory in c.store(1).tail.membership.dropped
-    c.partition([1, 5])
-    await c.start(5)
-    await asyncio.sleep(3)
+@scenario
+async def test_a_copy_from_the_middle_of_a_sync_is_exposed(c):
+    """It has the promise and the entries. It lacks only the currentEpoch that committed them."""
+    first = c.identity(3).current_epoch
+    with dropping(NewLeader):
+        c.partition([1])
+        write = c.write(1)
+        await c.until(lambda: c.identity(3).current_epoch > first)
+        crash(c, 3)
+    entry = c.store(1).durable
+    with delaying(c, NewLeader, 0.05):
+        c.heal()
+        await c.until(lambda: c.store(2).durable >= entry)
+        old = c.copy_disk(2)
+        assert c.identity(2).current_epoch == first
+        await write
+    cut(c, 1, 3)
+    await c.start(3)
+    await asyncio.sleep(10)
+    assert c.context(3).witness.sightings[2].applied >= c.acknowledged == entry
+    crash(c, 1)
+    c.put_disk(2, old)
+    await c.start(2)
+    assert await stays_leaderless(c) and c.reached["old copy"]
     c.heal()
-    await c.settle()
-    assert c[5].status().votes and not c.reached["old copy"]
+    await c.start(1)

@@ -1,7 +1,14 @@
 """The simulator's checks can fail: each of these real bugs, planted alone, must be caught."""
 
 import pytest
-from scenarios import test_broadcast, test_lost_disks, test_old_copies, test_recovery, test_twins
+from scenarios import (
+    test_broadcast,
+    test_lost_disks,
+    test_lost_seats,
+    test_old_copies,
+    test_recovery,
+    test_twins,
+)
 from support.planting import require_caught
 
 from zabfast._driver.backlog import Backlog
@@ -136,12 +143,15 @@ BUGS = {
     ],
     "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
     "an old copy that its successor shields": [
-        (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
+        (Witness, "_was_succeeded_by", "return self.has_pin and", "return False and"),
         (Admission, "has_dropped", "return ", "return False and "),
     ],
     "an old copy from before its pin": [(Admission, "has_dropped", "return ", "return False and ")],
     "a witness that tells only when a link opens": [
         (Witness, "contradicts", "if news.fault", "if True or news.fault")
+    ],
+    "a witness that overlooks currentEpoch": [
+        (Context, "notification", "durable.current_epoch", "0")
     ],
     "a drop that is believed before it commits": [(Witness, "knows_of_drop", "[:-1]", "")],
     "a clone that takes the link": [
@@ -196,13 +206,16 @@ SCHEDULES = {
         test_broadcast.test_a_read_sees_a_write_that_only_its_follower_knows_to_be_committed
     ),
     "an old copy from before its pin": (
-        test_old_copies.test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop
+        test_lost_seats.test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop
     ),
     "a witness that tells only when a link opens": (
         test_old_copies.test_a_witness_tells_what_it_has_seen_during_a_slow_handshake
     ),
+    "a witness that overlooks currentEpoch": (
+        test_old_copies.test_a_copy_from_the_middle_of_a_sync_is_exposed
+    ),
     "a drop that is believed before it commits": (
-        test_old_copies.test_a_drop_that_never_commits_costs_a_voter_nothing
+        test_lost_seats.test_a_drop_that_never_commits_costs_a_voter_nothing
     ),
     "currentEpoch saved before the history": cut_power_at_each_step_of_a_sync,
     "votes ranked by zxid alone": test_recovery.test_a_later_epoch_beats_a_longer_log,

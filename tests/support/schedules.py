@@ -106,6 +106,12 @@ async def stays_leaderless(c, seconds=5):
     )
 
 
+async def require_exposed(c, host):
+    """It has time to serve a read and a write, which the cluster's own checks would judge."""
+    await asyncio.gather(attempt(c.read(host, 5)), attempt(c.write(host, timeout=5)))
+    assert c.reached["old copy"]
+
+
 @contextmanager
 def undisturbed(c, *ids):
     """These nodes must have no election meanwhile."""
@@ -129,6 +135,18 @@ def dropping(kind):
         "send",
         lambda me, to, message: isinstance(message, kind) or send(me, to, message),
     )
+
+
+def delaying(c, kind, seconds):
+    send = PeerLinks.send
+
+    def late(me, to, message):
+        if isinstance(message, kind):
+            c.network.loop.call_later(seconds, send, me, to, message)
+        else:
+            send(me, to, message)
+
+    return patch.object(PeerLinks, "send", late)
 
 
 def losing_frames(id, is_lost):

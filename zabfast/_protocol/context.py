@@ -78,6 +78,7 @@ class Context:
         log = self.log
         identity, durable = log.identity, log.durable_identity
         held = min(log.applied.zxid, log.durable)  # which neither a crash nor a TRUNC can undo
+        promised, synced = durable.accepted_epoch, durable.current_epoch
         return Notification(
             *self._claim,
             identity.cluster,
@@ -85,7 +86,7 @@ class Context:
             identity.current_epoch,
             log.tail.zxid,
             log.tail.membership,
-            Sighting(durable.directory, durable.starts[-1], durable.accepted_epoch, held),
+            Sighting(durable.directory, durable.starts[-1], promised, held, synced),
             # A new directory id and a clean record take effect together, once both are durable.
             identity.fault or durable.fault,
             self.witness.cleared,

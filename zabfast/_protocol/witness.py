@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from zabfast._identity import Sighting
 from zabfast._native.wire.zxid import show
-from zabfast._protocol.electorate import counts
+from zabfast._protocol.electorate import counts, is_pinned
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
@@ -22,13 +22,17 @@ class Witness:
     def __init__(self, log: Log, history: History) -> None:
         self._log, self._history = log, history
         self.sightings = dict(log.identity.sightings)
-        self._promised_at_start, self._logged_at_start = log.identity.accepted_epoch, log.tail.zxid
+        self._at_start = log.identity, log.tail.zxid
         self.cleared = False
         self._awaited: set[int] = set()
         self._ticks = 0
         self._at_last_tick = self.sightings.copy()
 
     # Judging ourselves
+
+    @property
+    def has_pin(self) -> bool:
+        return self._log.identity.directory in self._log.tail.membership.pins.values()
 
     def await_clearance(self, witnesses: Iterable[int]) -> None:
         """We count for nothing until these have spoken or are down, or a timeout has passed."""
@@ -47,12 +51,14 @@ class Witness:
             return None
         if sighting.directory != identity.directory:
             return "it under another directory id" if self._was_succeeded_by(sighting) else None
-        promised, logged = identity.accepted_epoch, self._log.tail.zxid
-        if sighting.start != identity.starts[-1]:  # what we have caught up since is no excuse
-            promised, logged = self._promised_at_start, min(logged, self._logged_at_start)
-        if sighting.accepted_epoch > promised:
+        held, logged = identity, self._log.tail.zxid
+        if sighting.start != identity.starts[-1]:
+            held, logged = self._at_start  # what we have caught up since is no excuse
+        if sighting.accepted_epoch > held.accepted_epoch:
             return f"its promise for epoch {sighting.accepted_epoch}"
-        if sighting.applied > logged:
+        if sighting.current_epoch > held.current_epoch:
+            return f"that it was in step with epoch {sighting.current_epoch}"
+        if sighting.applied > min(logged, self._log.tail.zxid):
             return f"that it held entry {show(sighting.applied)}"
         # A start from before our list began cannot be checked.
         if (
@@ -63,12 +69,10 @@ class Witness:
         return None
 
     def _was_succeeded_by(self, other: Sighting) -> bool:
-        identity, tail = self._log.identity, self._log.tail
-        if identity.format_1_voter:
+        if self._log.identity.format_1_voter:
             return True  # a copy from before an upgrade draws another id, and would still count
         # A predecessor was last seen before its drop, which comes before our own pin.
-        has_pin = identity.directory in tail.membership.pins.values()
-        return has_pin and other.applied > tail.membership_zxid
+        return self.has_pin and other.applied > self._log.tail.membership_zxid
 
     # Judging the others
 
@@ -77,13 +81,17 @@ class Witness:
         seen = self.sightings.get(id)
         if news.fault or news.format == 1 or news.directory in news.membership.dropped:
             return False
-        if self.knows_of_drop(id, news.directory):
+        if self.knows_of_drop(id, news.directory, is_pinned(news.membership, id, news)):
             return True
         if seen is None or seen.directory != news.directory:
             return False
-        return seen.accepted_epoch > news.accepted_epoch or seen.applied > news.logged
+        return (
+            seen.accepted_epoch > news.accepted_epoch
+            or seen.current_epoch > news.current_epoch
+            or seen.applied > news.logged
+        )
 
-    def knows_of_drop(self, id: int, directory: int) -> bool:
+    def knows_of_drop(self, id: int, directory: int, has_pin: bool) -> bool:
         """Whether a committed change took this directory's pin. Any other may be undone."""
         tail, seen = self._log.tail, self.sightings.get(id)
         settled = tail if tail.membership_zxid <= self._history.committed else self._log.applied
@@ -92,8 +100,9 @@ class Witness:
         earlier = latest.dropped if id in latest.pins else latest.dropped[:-1]
         if directory in earlier or directory in settled.membership.dropped:
             return True
-        # Our log may be behind, and a successor may have been seen beyond it.
-        if seen is None or seen.directory == directory:
+        # Our log may be behind, and a successor may have been seen beyond it. A directory whose own
+        # log pins it is the better judge of that, as our pin may never have committed.
+        if has_pin or seen is None or seen.directory == directory:
             return False
         pinning = [each for each in (settled, tail) if each.membership.pins.get(id) == directory]
         return any(seen.applied > each.membership_zxid for each in pinning)
@@ -128,4 +137,4 @@ class Witness:
 
 
 def _outline(sightings: dict[int, Sighting]) -> object:
-    return {id: (each.start, each.accepted_epoch) for id, each in sightings.items()}
+    return {id: (it.start, it.accepted_epoch, it.current_epoch) for id, it in sightings.items()}

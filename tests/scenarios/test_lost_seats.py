@@ -1,0 +1,294 @@
+"""Old copies of a directory that has since been replaced or removed, and false charges of that."""
+
+import asyncio
+from unittest.mock import patch
+
+import pytest
+from support.checked import twin_of
+from support.schedules import (
+    attempt,
+    crash,
+    cut,
+    grow,
+    require_exposed,
+    scenario,
+    start,
+)
+
+from zabfast._protocol import seats
+
+
+async def replace_disk(c, id):
+    """And give the others time to see a write on the new one."""
+    c.wipe(id)
+    await c.start(id)
+    await c.until(lambda: c.membership.pins.get(id) == c.identity(id).directory)
+    await c.write(id)
+    await asyncio.sleep(1)
+
+
+@pytest.mark.parametrize("witnesses", [(2, 3), (2,)])
+@pytest.mark.parametrize("replacements", [0, 1, 3])
+@scenario(voters=1)
+async def test_an_old_copy_of_a_lone_voter_does_not_lead_after_a_stop(c, replacements, witnesses):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    with patch.object(seats, "_MAX_DROPPED", 2):  # so that the third takes it off that list
+        for _ in range(replacements):
+            await replace_disk(c, 1)
+    await c.write(1)
+    await asyncio.sleep(6)
+    crash(c, 1, 2, 3)
+    c.put_disk(1, old)
+    await start(c, *witnesses, 1)
+    await require_exposed(c, 1)
+
+
+@scenario(voters=1)
+async def test_an_old_copy_that_its_successor_keeps_from_every_link_does_not_lead(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    await replace_disk(c, 1)
+    await asyncio.sleep(1)
+    await c.start_twin(1, old)
+    await require_exposed(c, twin_of(1))
+    c.kill(twin_of(1))
+
+
+@scenario(voters=1)
+async def test_an_old_copy_of_a_removed_voter_does_not_lead(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    await asyncio.sleep(1)
+    await c[2].remove(1)
+    await c.write(2)
+    await asyncio.sleep(6)
+    crash(c, 1, 2, 3)
+    c.put_disk(1, old)
+    c.lists[1] = [1, 2, 3]
+    await start(c, 2, 1)
+    await require_exposed(c, 1)
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+@scenario
+async def test_two_old_copies_do_not_outvote_their_witness(c, replaced):
+    old = {id: c.copy_disk(id) for id in (1, 2)}
+    for id in old if replaced else ():
+        await replace_disk(c, id)
+    await c.write(3)
+    await asyncio.sleep(6)
+    sound = c.copy_disk(1)
+    for id, disk in old.items():
+        c.put_disk(id, disk)
+    await asyncio.sleep(1)
+    await start(c, 1, 2)
+    await require_exposed(c, 1)
+    crash(c, 1, 2, 3)  # half of the disks are lost, so only an operator can go on from here
+    c.put_disk(1, sound)
+    await start(c, 1, 3)
+    await c[3].sync()
+
+
+async def replace_3_behind_the_back_of_2(c):
+    """Gives a copy of node 3 from before its pin. Node 2 stops, knowing only of that pin."""
+    old = c.copy_disk(3)
+    await c[1].promote(3)
+    await c.settle()
+    crash(c, 2)
+    await grow(c, 4, 5)
+    await replace_disk(c, 3)
+    await asyncio.sleep(6)
+    return old
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop(c):
+    old = await replace_3_behind_the_back_of_2(c)
+    crash(c, 1, 3, 4, 5)
+    c.put_disk(3, old)
+    await start(c, 1, 2, 3)
+    await require_exposed(c, 2)
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_is_exposed_after_its_id_is_removed(c):
+    old = await replace_3_behind_the_back_of_2(c)
+    await c[1].remove(3)
+    await c.write(1)
+    await asyncio.sleep(6)
+    crash(c, 1, 3, 4, 5)
+    c.put_disk(3, old)
+    c.lists[3] = [1, 2, 3]
+    await start(c, 1, 3)
+    await asyncio.sleep(2)
+    assert 1 in c.context(3).heard
+    await c.start(2)
+    await require_exposed(c, 2)
+
+
+@scenario(voters=2, observers=1)
+async def test_a_copy_from_before_its_pin_is_exposed_while_its_successor_holds_the_links(c):
+    old = await replace_3_behind_the_back_of_2(c)
+    await c.start_twin(3, old)
+    await asyncio.sleep(2)
+    assert "another process" in c[twin_of(3)].status().problem
+    cut(c, 2, 1, 3, 4, 5)
+    await c.start(2)
+    await require_exposed(c, 2)
+    c.kill(twin_of(3))
+    c.heal()
+
+
+@scenario
+async def test_a_witness_that_is_behind_remembers_the_successor_that_it_met(c):
+    await asyncio.sleep(6)
+    old = c.copy_disk(2)
+    crash(c, 3)
+    await grow(c, 4, 5)
+    await replace_disk(c, 2)
+    crash(c, 1, 4, 5)
+    await c.start(3)
+    await asyncio.sleep(10)
+    assert c.context(3).heard[2].durable.applied >= c.acknowledged
+    c.put_disk(2, old)
+    await c.start(2)
+    await require_exposed(c, 3)
+    await start(c, 1, 4, 5)
+
+
+@pytest.mark.parametrize("meets_successor", [False, True])
+@scenario(voters=2, observers=1)
+async def test_meeting_a_successor_does_not_hide_a_copy_from_before_its_pin(c, meets_successor):
+    old = c.copy_disk(3)
+    await c[1].promote(3)
+    await c.write(1)
+    await asyncio.sleep(6)
+    crash(c, 2)
+    await grow(c, 4, 5)
+    await replace_disk(c, 3)
+    crash(c, 1, 4, 5)
+    if meets_successor:
+        await c.start(2)
+        await asyncio.sleep(6)
+        assert c.context(2).witness.sightings[3].applied >= c.acknowledged
+        crash(c, 2)
+    c.put_disk(3, old)
+    await start(c, 2, 3)
+    await require_exposed(c, 2)
+    await start(c, 1, 4, 5)
+
+
+@scenario(voters=1)
+async def test_a_witness_that_has_applied_a_removal_exposes_a_copy_that_it_never_met(c):
+    old = c.copy_disk(1)
+    await grow(c, 2, 3)
+    await c[2].remove(1)
+    crash(c, 1)
+    await c[2].add_observer(4, await c.add(4))
+    await c[2].promote(4)
+    await c.write(4)
+    await asyncio.sleep(6)
+    crash(c, 2, 3)
+    c.put_disk(1, old)
+    assert c.identity(1).directory in c.store(4).applied.membership.dropped
+    c.lists[1] = [1, 2, 3, 4]
+    await c.start(1)
+    await require_exposed(c, 1)
+    crash(c, 1)
+    await start(c, 2, 3)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@scenario(voters=2, observers=1)
+async def test_a_witness_whose_log_ends_at_the_pin_exposes_a_copy_from_before_it(c, restarts):
+    old = c.copy_disk(3)
+    await c[1].promote(3)
+    await asyncio.sleep(6)
+    if restarts:
+        crash(c, 2)
+    c.partition([2])
+    await grow(c, 4, 5)
+    await replace_disk(c, 3)
+    crash(c, 1, 4, 5)
+    c.heal()
+    await start(c, *[2] * restarts)
+    await asyncio.sleep(6)
+    assert c.context(2).witness.sightings[3].applied >= c.acknowledged
+    c.put_disk(3, old)
+    await c.start(3)
+    await require_exposed(c, 2)
+    await start(c, 1, 4, 5)
+
+
+@pytest.mark.parametrize("relinks", [True, False])
+@scenario(voters=3, observers=1)
+async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks):
+    await asyncio.sleep(1)
+    crash(c, 2, 4)
+    old = c.copy_disk(3)
+    await grow(c, 5, 6)
+    await replace_disk(c, 3)
+    c.put_disk(3, old)
+    c.partition([3, 4])
+    await start(c, 3, 4)
+    await c.until(lambda: 4 in c.context(3).heard)
+    c.heal()
+    cut(c, 3, 1, 5, 6)
+    cut(c, 2, 1, 4, 5, 6)
+    await c[4].sync()
+    if relinks:
+        c.network.reset(3)
+    await asyncio.sleep(10)
+    assert 4 in c.context(3).heard
+    assert c.context(4).witness.knows_of_drop(3, c.identity(3).directory, has_pin=True)
+    await c.start(2)
+    await require_exposed(c, 2)
+    c.heal()
+
+
+@scenario(voters=5)
+async def test_a_drop_that_never_commits_costs_a_voter_nothing(c):
+    crash(c, 5)
+    c.partition([1])
+    await attempt(c[1].remove(5, timeout=0.1))
+    assert c.identity(5).directory in c.store(1).tail.membership.dropped
+    c.partition([1, 5])
+    await c.start(5)
+    await asyncio.sleep(3)
+    c.heal()
+    await c.settle()
+    assert c[5].status().votes and not c.reached["old copy"]
+
+
+@scenario(voters=5, observers=1)
+async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c):
+    c.partition([1])
+    await attempt(c[1].promote(6, timeout=0.1))
+    directory, first = c.identity(6).directory, c.copy_disk(6)
+    assert c.store(1).tail.membership.pins[6] == directory
+    crash(c, 1)
+    c.heal()
+    c.wipe(6)  # as if its volume had not been mounted
+    await c.start(6)
+    await c[6].sync()
+    await c[2].promote(6)
+    await c.write(6)
+    cut(c, 1, 2, 3, 4, 5)
+    await c.start(1)
+    await asyncio.sleep(3)
+    crash(c, 1)
+    c.heal()
+    c.put_disk(6, first)
+    await c.start(6)
+    await c.until(lambda: c.membership.pins.get(6) == c.identity(6).directory)
+    await c.write(6)
+    await asyncio.sleep(3)
+    assert c.identity(6).directory == directory and not c.reached["old copy"]
+    crash(c, 2, 3, 5)
+    await c.start(1)
+    await asyncio.sleep(1)
+    await c.start(3)
+    written = await attempt(c.write(3, timeout=30))
+    assert (bool(written), c.identity(6).fault) == (True, None)
+    await start(c, 2, 5)
