@@ -1,7 +1,6 @@
 """Faults of the machine under a node: its clock, its descriptors, its directory and its volume."""
 
 import asyncio
-import math
 from contextlib import suppress
 
 import zabfast
@@ -108,9 +107,9 @@ class Hosts:
         await cluster[writer].trim(await cluster[writer].sync(), timeout=20)
         await cluster.write(writer, size=entry, timeout=20)
         cluster.reached["trim of a full volume"] += 1
-        for id in voters:
-            cluster.disk(id).capacity = math.inf
-        await cluster.settle()  # a minority may have run out of room all the same
+        # A minority may have run out of room all the same, and may have yet to halt.
+        await self.world.be_quiet()
+        await cluster.settle()
 
     async def _is_whole(self):
         """And with segments so small that a trim frees some."""
