@@ -81,5 +81,4 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     sighting: Sighting | None
     """What the sender remembers of `to`."""
     fault: Fault | None = None
-    has_pin: bool = False
-    """The sender's own membership pins its directory."""
+    logged: Natural = 0

@@ -15,6 +15,7 @@ from support.schedules import (
     start,
 )
 
+from zabfast._driver.links import PeerLinks
 from zabfast._protocol import seats
 
 
@@ -241,7 +242,7 @@ async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks)
         c.network.reset(3)
     await asyncio.sleep(10)
     assert 4 in c.context(3).heard
-    assert c.context(4).witness.knows_of_drop(3, c.identity(3).directory, has_pin=True)
+    assert c.context(4).witness.knows_of_drop(3, c.identity(3).directory, logged=0)
     await c.start(2)
     await require_exposed(c, 2)
     c.heal()
@@ -261,8 +262,9 @@ async def test_a_drop_that_never_commits_costs_a_voter_nothing(c):
     assert c[5].status().votes and not c.reached["old copy"]
 
 
+@pytest.mark.parametrize("logs_its_pin", [True, False])
 @scenario(voters=5, observers=1)
-async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c):
+async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c, logs_its_pin):
     c.partition([1])
     await attempt(c[1].promote(6, timeout=0.1))
     directory, first = c.identity(6).directory, c.copy_disk(6)
@@ -280,15 +282,51 @@ async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c):
     crash(c, 1)
     c.heal()
     c.put_disk(6, first)
+    if not logs_its_pin:
+        c.on("membership change", lambda _, new: new.pins.get(6) == directory and c.partition([6]))
     await c.start(6)
-    await c.until(lambda: c.membership.pins.get(6) == c.identity(6).directory)
-    await c.write(6)
-    await asyncio.sleep(3)
-    assert c.identity(6).directory == directory and not c.reached["old copy"]
-    crash(c, 2, 3, 5)
-    await c.start(1)
+    await c.until(lambda: c.membership.pins.get(6) == directory)
+    await asyncio.sleep(0.5)
+    assert (6 in c.store(6).tail.membership.pins) == logs_its_pin and not c.reached["old copy"]
+    crash(c, 2, 3, 5, 6)
+    c.heal()
+    await start(c, 6, 1)
     await asyncio.sleep(1)
     await c.start(3)
     written = await attempt(c.write(3, timeout=30))
     assert (bool(written), c.identity(6).fault) == (True, None)
     await start(c, 2, 5)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+@scenario
+async def test_a_witness_tells_of_a_successor_that_it_met_during_a_slow_handshake(c, slow):
+    await asyncio.sleep(6)
+    old, twin, greeted = c.copy_disk(2), twin_of(2), []
+    crash(c, 3)
+    await grow(c, 4, 5)
+    await replace_disk(c, 2)
+    await c.write(2)
+    crash(c, 1, 2, 4, 5)
+    await c.start(3)
+
+    def stall(me, to):
+        if (me.id, to) == (3, 2) and not greeted:
+            greeted.append(True)
+            c.pause(twin, 0.8)
+
+    if slow:
+        c.before(PeerLinks, "introduce", stall)
+        await c.start_twin(2, old)
+        await c.until(lambda: greeted)
+    await c.start(2)
+    witness, successor = c.context(3).witness, c.identity(2).directory
+    await c.until(lambda: witness.sightings[2].directory == successor)
+    await asyncio.sleep(0.3)
+    assert witness.sightings[2].applied > c.store(3).tail.zxid
+    crash(c, 2)
+    if not slow:
+        await c.start_twin(2, old)
+    await require_exposed(c, 3)
+    c.kill(twin)
+    await start(c, 1, 2, 4, 5)

@@ -143,7 +143,7 @@ BUGS = {
     ],
     "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
     "an old copy that its successor shields": [
-        (Witness, "_was_succeeded_by", "return self.has_pin and", "return False and"),
+        (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
         (Admission, "has_dropped", "return ", "return False and "),
     ],
     "an old copy from before its pin": [(Admission, "has_dropped", "return ", "return False and ")],

@@ -80,7 +80,7 @@ class Admission:
             membership.is_founded and to in membership.members,
             self._context.witness.sightings.get(to),
             identity.fault,
-            self._context.witness.has_pin,
+            self._log.tail.zxid,
         )
 
     def is_foreign(self, cluster: int) -> bool:
@@ -95,7 +95,7 @@ class Admission:
             self._outdate(f"runs on an old copy of its directory: node {id} remembers {lost}")
 
     def has_dropped(self, id: int, newcomer: Introduction) -> bool:
-        return self._context.witness.knows_of_drop(id, newcomer.directory, newcomer.has_pin)
+        return self._context.witness.knows_of_drop(id, newcomer.directory, newcomer.logged)
 
     def on_dropped(self, witness: int, directory: int) -> None:
         if directory == self._log.identity.directory:

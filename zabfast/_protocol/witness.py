@@ -30,10 +30,6 @@ class Witness:
 
     # Judging ourselves
 
-    @property
-    def has_pin(self) -> bool:
-        return self._log.identity.directory in self._log.tail.membership.pins.values()
-
     def await_clearance(self, witnesses: Iterable[int]) -> None:
         """We count for nothing until these have spoken or are down, or a timeout has passed."""
         self._awaited = set(witnesses)
@@ -69,10 +65,12 @@ class Witness:
         return None
 
     def _was_succeeded_by(self, other: Sighting) -> bool:
-        if self._log.identity.format_1_voter:
+        identity, tail = self._log.identity, self._log.tail
+        if identity.format_1_voter:
             return True  # a copy from before an upgrade draws another id, and would still count
         # A predecessor was last seen before its drop, which comes before our own pin.
-        return self.has_pin and other.applied > self._log.tail.membership_zxid
+        has_pin = identity.directory in tail.membership.pins.values()
+        return has_pin and other.applied > tail.membership_zxid
 
     # Judging the others
 
@@ -81,17 +79,19 @@ class Witness:
         seen = self.sightings.get(id)
         if news.fault or news.format == 1 or news.directory in news.membership.dropped:
             return False
-        if self.knows_of_drop(id, news.directory, is_pinned(news.membership, id, news)):
+        if self.knows_of_drop(id, news.directory, news.logged):
             return True
-        if seen is None or seen.directory != news.directory:
+        if seen is None:
             return False
+        if seen.directory != news.directory:
+            return is_pinned(news.membership, id, news) and seen.applied > news.logged
         return (
             seen.accepted_epoch > news.accepted_epoch
             or seen.current_epoch > news.current_epoch
             or seen.applied > news.logged
         )
 
-    def knows_of_drop(self, id: int, directory: int, has_pin: bool) -> bool:
+    def knows_of_drop(self, id: int, directory: int, logged: int) -> bool:
         """Whether a committed change took this directory's pin. Any other may be undone."""
         tail, seen = self._log.tail, self.sightings.get(id)
         settled = tail if tail.membership_zxid <= self._history.committed else self._log.applied
@@ -100,9 +100,9 @@ class Witness:
         earlier = latest.dropped if id in latest.pins else latest.dropped[:-1]
         if directory in earlier or directory in settled.membership.dropped:
             return True
-        # Our log may be behind, and a successor may have been seen beyond it. A directory whose own
-        # log pins it is the better judge of that, as our pin may never have committed.
-        if has_pin or seen is None or seen.directory == directory:
+        # Our log may be behind, and a successor may have been seen beyond it. But our pin may never
+        # have committed, and a directory whose log goes further is no forerunner of that one.
+        if seen is None or seen.directory == directory or seen.applied <= logged:
             return False
         pinning = [each for each in (settled, tail) if each.membership.pins.get(id) == directory]
         return any(seen.applied > each.membership_zxid for each in pinning)
