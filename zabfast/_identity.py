@@ -31,7 +31,7 @@ class Disk(enum.StrEnum):
     """It cannot open a file, because its process has no descriptor left."""
 
 
-class Start(msgspec.Struct, array_like=True, frozen=True):
+class Start(msgspec.Struct, array_like=True, frozen=True, order=True):
     """One run of a node. Copies of a directory count on alike, but draw different tokens."""
 
     count: Natural

@@ -287,7 +287,8 @@ async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c, logs_its_
     await c.start(6)
     await c.until(lambda: c.membership.pins.get(6) == directory)
     await asyncio.sleep(0.5)
-    assert (6 in c.store(6).tail.membership.pins) == logs_its_pin and not c.reached["old copy"]
+    assert (c.store(6).tail.membership.pins.get(6) == directory) == logs_its_pin
+    assert not c.reached["old copy"]
     crash(c, 2, 3, 5, 6)
     c.heal()
     await start(c, 6, 1)

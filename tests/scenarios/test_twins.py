@@ -181,26 +181,47 @@ async def test_an_old_copy_that_holds_the_link_does_not_cost_the_original_its_vo
     await c.write(2, timeout=10)
 
 
-@scenario
-async def test_an_old_copy_that_is_not_yet_cleared_does_not_halt_its_original(c):
-    await asyncio.sleep(1)
-    twin, old = twin_of(2), c.copy_disk(2)
-    crash(c, 3, 2)
+async def require_a_lost_vote(c):
+    """Then node 2 starts blank, as its seat may be with either."""
+    assert any(c.identity(host).fault is Fault.OUTDATED for host in (2, twin_of(2)))
+    crash(c, twin_of(2), 2)
+    c.wipe(2)
+    c.heal()
     await c.start(2)
-    await c.write(2)
+
+
+@pytest.mark.parametrize("each_gets_a_peer", [False, True])
+@scenario(seeds=12)
+async def test_clones_that_start_together_do_not_both_vote(c, each_gets_a_peer):
+    await asyncio.sleep(1)
+    crash(c, 2)
+    cut(c, 1, 3)
     await asyncio.sleep(3)
-    cut(c, twin, 1)
-    cut(c, 2, 3)
-    await c.start(3)
-    await c.start_twin(2, old)
+    copy, on_halt = c.copy_disk(2), c._on_halt
+    # Nothing tells which of the two is the copy, so either may halt.
+    c._on_halt = lambda host, error: on_halt(twin_of(2) if host == 2 else host, error)
+    c.pause(3, 0.03 * each_gets_a_peer)
+    await c.start(2)
+    if each_gets_a_peer:
+        await c.until(lambda: 2 in c.context(1).heard)
+        c.pause(2, 0.08)
+    await c.start_twin(2, copy)
+    await asyncio.sleep(0.5)
+    await asyncio.gather(*(attempt(c.write(id, timeout=5)) for id in (1, 3)))
+    await require_a_lost_vote(c)
+
+
+@scenario
+async def test_a_clone_that_gets_a_link_first_does_not_vote_beside_its_original(c):
+    await asyncio.sleep(1)
+    twin = twin_of(2)
+    cut(c, 1, 3, twin)
+    c.pause(2, 0.1)
+    c.network.reset(2, 3)
+    await c.start_twin(2, c.copy_disk(2))
     await c.until(lambda: 2 in c.context(3).heard)
-    cleared = []
-    c.on("clone", lambda host, _: cleared.append((host, c.context(twin).witness.cleared)))
-    c.heal()
-    cut(c, twin, 1)
-    await asyncio.sleep(0.7)
-    assert (2, False) not in cleared
-    c.heal()
-    await asyncio.sleep(3)
+    await c.write(1)
+    await asyncio.sleep(1.5)
+    await attempt(c.read(3, 5))
     assert c.identity(2).fault is None
-    c.kill(twin)
+    await require_a_lost_vote(c)

@@ -48,7 +48,7 @@ class Refusal(msgspec.Struct, tag=True, frozen=True):
 class Verdict(msgspec.Struct, tag=True, frozen=True):
     refusal: str | None = None
     clone: bool = False
-    """The refused node's directory is also in use by an earlier start, which still lives."""
+    """The refused node's directory is also in use by another start, which still lives."""
     dropped: Natural = 0
     """The other end's directory, if that has lost its seat for good."""
 

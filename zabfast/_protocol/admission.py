@@ -117,6 +117,9 @@ class Admission:
             return False
         if newcomer.cluster and not (holder.cluster or self._log.identity.cluster):
             return True  # or blank nodes would found with its blank twin, while it knocks
+        if holder.directory == newcomer.directory and not (holder.cleared or newcomer.fault):
+            # Every peer chooses alike between two copies that have yet to count, so one is left.
+            return holder.fault is not None or newcomer.start < holder.durable.start
         pin = membership.pins.get(id)
         may_vote = newcomer.directory == pin and not newcomer.fault
         return may_vote and (holder.directory != pin or holder.fault is not None)
@@ -124,18 +127,16 @@ class Admission:
     def is_clone(self, id: int, newcomer: Introduction) -> bool:
         """Asked once the holder of that id's link has proved to be alive.
 
-        One directory's starts never overlap, as it is locked. So if an earlier start still lives,
-        the later one is running on a copy.
+        One directory's starts never overlap, as it is locked. So of two that live, one runs on a
+        copy, and they must not both go on. This is the one that we do not prefer.
         """
         holder = self._context.heard.get(id)
         if holder is None or holder.directory != newcomer.directory:
             return False
-        if not holder.cleared or (holder.fault and not newcomer.fault):
-            return False  # the holder is the copy, or may yet be found to be
-        return holder.durable.start.count <= newcomer.start.count
+        return bool(newcomer.fault or not holder.fault)  # or the holder is known to be the copy
 
     def on_clone(self) -> None:
-        """A peer has a live link to an earlier start of this directory."""
+        """A peer has a live link to another start of this directory."""
         self._context.driver.trace("clone")
         self._halt(Fault.OUTDATED, _CLONE)
 
