@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from support.checked import foreigner_as, twin_of
-from support.schedules import attempt, crash, cut, scenario, undisturbed
+from support.schedules import attempt, crash, cut, scenario, start, undisturbed
 
 from zabfast import OutcomeUnknown, Stopped
 from zabfast._admin import seed
@@ -225,3 +225,44 @@ async def test_a_clone_that_gets_a_link_first_does_not_vote_beside_its_original(
     await attempt(c.read(3, 5))
     assert c.identity(2).fault is None
     await require_a_lost_vote(c)
+
+
+@pytest.mark.parametrize("copy_is_first", [False, True])
+@scenario
+async def test_an_old_copy_does_not_oust_an_original_whose_log_goes_further(c, copy_is_first):
+    """Node 3 meets both, and only the original holds the write."""
+    await asyncio.sleep(1)
+    twin, old = twin_of(2), c.copy_disk(2)
+    crash(c, 3, 2)
+    await c.start(2)
+    written = await c.write(1)
+    crash(c, 1, 2)
+    cut(c, 1, 2, 3, twin)  # its machine is off, so clearance takes a timeout
+    await c.start(3)
+    await (c.start_twin(2, old) if copy_is_first else c.start(2))
+    await c.until(lambda: 2 in c.context(3).heard)
+    await (c.start(2) if copy_is_first else c.start_twin(2, old))
+    await asyncio.sleep(3)
+    assert await c.read(3, 5) >= written
+    assert c.identity(2).fault is None
+    c.kill(twin)
+    c.heal()
+    await start(c, 1)
+
+
+@scenario
+async def test_an_old_copy_does_not_halt_an_original_that_is_serving(c):
+    await asyncio.sleep(1)
+    twin, old = twin_of(2), c.copy_disk(2)
+    crash(c, 3, 2)
+    await c.start(2)
+    await c.write(2)
+    await asyncio.sleep(3)
+    cut(c, twin, 1)
+    c.pause(2, 0.2)
+    await c.start(3)
+    await c.start_twin(2, old)
+    await asyncio.sleep(0.7)
+    c.kill(twin)
+    assert c.identity(2).fault is None
+    c.heal()

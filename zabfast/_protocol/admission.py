@@ -119,7 +119,8 @@ class Admission:
             return True  # or blank nodes would found with its blank twin, while it knocks
         if holder.directory == newcomer.directory and not (holder.cleared or newcomer.fault):
             # Every peer chooses alike between two copies that have yet to count, so one is left.
-            return holder.fault is not None or newcomer.start < holder.durable.start
+            is_better = (-newcomer.logged, newcomer.start) < (-holder.logged, holder.durable.start)
+            return is_better or holder.fault is not None
         pin = membership.pins.get(id)
         may_vote = newcomer.directory == pin and not newcomer.fault
         return may_vote and (holder.directory != pin or holder.fault is not None)
