@@ -81,4 +81,12 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     sighting: Sighting | None
     """What the sender remembers of `to`."""
     fault: Fault | None = None
-    logged: Natural = 0
+    history: tuple[Epoch, Natural, Epoch] = (0, 0, 0)
+    """Its currentEpoch, the end of its log and its acceptedEpoch."""
+
+
+class Drop(msgspec.Struct, array_like=True, frozen=True):
+    """That directory has lost its seat for good, if its log ends below that zxid."""
+
+    directory: Natural
+    below: Natural

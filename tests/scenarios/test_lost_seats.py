@@ -12,10 +12,10 @@ from support.schedules import (
     grow,
     require_exposed,
     scenario,
+    stall_first_greeting,
     start,
 )
 
-from zabfast._driver.links import PeerLinks
 from zabfast._protocol import seats
 
 
@@ -242,7 +242,7 @@ async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks)
         c.network.reset(3)
     await asyncio.sleep(10)
     assert 4 in c.context(3).heard
-    assert c.context(4).witness.knows_of_drop(3, c.identity(3).directory, logged=0)
+    assert c.context(4).witness.unseated_below(3, c.identity(3).directory)
     await c.start(2)
     await require_exposed(c, 2)
     c.heal()
@@ -303,7 +303,7 @@ async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c, logs_its_
 @scenario
 async def test_a_witness_tells_of_a_successor_that_it_met_during_a_slow_handshake(c, slow):
     await asyncio.sleep(6)
-    old, twin, greeted = c.copy_disk(2), twin_of(2), []
+    old, twin = c.copy_disk(2), twin_of(2)
     crash(c, 3)
     await grow(c, 4, 5)
     await replace_disk(c, 2)
@@ -311,13 +311,8 @@ async def test_a_witness_tells_of_a_successor_that_it_met_during_a_slow_handshak
     crash(c, 1, 2, 4, 5)
     await c.start(3)
 
-    def stall(me, to):
-        if (me.id, to) == (3, 2) and not greeted:
-            greeted.append(True)
-            c.pause(twin, 0.8)
-
     if slow:
-        c.before(PeerLinks, "introduce", stall)
+        greeted = stall_first_greeting(c, 3, 2, twin, 0.8)
         await c.start_twin(2, old)
         await c.until(lambda: greeted)
     await c.start(2)
@@ -331,3 +326,33 @@ async def test_a_witness_tells_of_a_successor_that_it_met_during_a_slow_handshak
     await require_exposed(c, 3)
     c.kill(twin)
     await start(c, 1, 2, 4, 5)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+@scenario(voters=5, observers=1)
+async def test_a_verdict_on_an_outdated_greeting_does_not_charge_a_voter(c, slow):
+    c.partition([1])
+    await attempt(c[1].promote(6, timeout=0.1))
+    directory, first = c.identity(6).directory, c.copy_disk(6)
+    crash(c, 1)
+    c.heal()
+    c.wipe(6)  # as if its volume had not been mounted
+    await c.start(6)
+    await c[6].sync()
+    await c[2].promote(6)
+    await c.write(6)
+    cut(c, 1, 2, 3, 4, 5)
+    await c.start(1)
+    await asyncio.sleep(3)
+    c.put_disk(6, first)
+    if slow:
+        stall_first_greeting(c, 1, 6, 1, 1.6)
+    else:
+        cut(c, 1, 6)
+    await c.start(6)
+    await c.until(lambda: c.membership.pins.get(6) == directory, 5)
+    assert not c.reached["old copy"], "charged before its pin"
+    await asyncio.sleep(0.1)
+    c.heal()
+    await asyncio.sleep(3)
+    assert not c.reached["old copy"], "charged after its pin"

@@ -13,11 +13,11 @@ from support.schedules import (
     grow,
     require_exposed,
     scenario,
+    stall_first_greeting,
     start,
     stays_leaderless,
 )
 
-from zabfast._driver.links import PeerLinks
 from zabfast._identity import Fault
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.messages import NewLeader
@@ -170,14 +170,8 @@ async def test_an_old_copy_that_lists_only_itself_gives_other_machines_time_to_d
 @scenario
 async def test_a_witness_tells_what_it_has_seen_during_a_slow_handshake(c):
     await asyncio.sleep(1)
-    twin, greeted = twin_of(2), []
-
-    def stall(me, to):
-        if (me.id, to) == (3, 2) and not greeted:
-            greeted.append(True)
-            c.pause(twin, 0.8)
-
-    c.before(PeerLinks, "introduce", stall)
+    twin = twin_of(2)
+    greeted = stall_first_greeting(c, 3, 2, twin, 0.8)
     cut(c, twin, 1)
     await c.start_twin(2, c.copy_disk(2))
     await c.until(lambda: greeted)
@@ -232,3 +226,30 @@ async def test_a_copy_from_the_middle_of_a_sync_is_exposed(c):
     assert await stays_leaderless(c) and c.reached["old copy"]
     c.heal()
     await c.start(1)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+@scenario
+async def test_a_witness_tells_of_a_start_that_it_saw_during_a_slow_handshake(c, slow):
+    await asyncio.sleep(1)
+    twin, old = twin_of(2), c.copy_disk(2)
+    crash(c, 2)
+    cut(c, twin, 1)
+    if slow:
+        greeted = stall_first_greeting(c, 3, 2, twin, 0.8)
+        await c.start_twin(2, old)
+        await c.until(lambda: greeted)
+    await c.start(2)
+    latest = c.identity(2).starts[-1]
+    await c.until(lambda: c.context(3).witness.sightings[2].start == latest)
+    cut(c, 3, 1, 2)
+    await c.write(1)
+    crash(c, 1, 2)
+    c.network.reset(1, 3)
+    if not slow:
+        await c.start_twin(2, old)
+    await asyncio.gather(attempt(c.read(3, 5)), attempt(c.write(3, timeout=5)))
+    assert c.reached["old copy"]
+    c.kill(twin)
+    c.heal()
+    await start(c, 1, 2)

@@ -4,11 +4,21 @@ import asyncio
 
 import pytest
 from support.checked import foreigner_as, twin_of
-from support.schedules import attempt, crash, cut, scenario, start, undisturbed
+from support.schedules import (
+    attempt,
+    crash,
+    cut,
+    delaying,
+    dropping,
+    scenario,
+    start,
+    undisturbed,
+)
 
 from zabfast import OutcomeUnknown, Stopped
 from zabfast._admin import seed
 from zabfast._identity import Fault
+from zabfast._protocol.messages import NewLeader
 
 
 @pytest.mark.parametrize("id", [1, 3])
@@ -266,3 +276,38 @@ async def test_an_old_copy_does_not_halt_an_original_that_is_serving(c):
     c.kill(twin)
     assert c.identity(2).fault is None
     c.heal()
+
+
+@pytest.mark.parametrize("with_copy", [False, True])
+@scenario
+async def test_a_copy_with_an_equal_log_does_not_oust_an_original_of_a_later_epoch(c, with_copy):
+    """Node 3 meets both. Only the original has the currentEpoch that committed the write."""
+    twin, first = twin_of(2), c.identity(3).current_epoch
+    with dropping(NewLeader):
+        c.partition([1])
+        write = c.write(1)
+        await c.until(lambda: c.identity(3).current_epoch > first)
+        crash(c, 3)
+    entry = c.store(1).durable
+    with delaying(c, NewLeader, 0.05):
+        c.heal()
+        await c.until(lambda: c.store(2).durable >= entry)
+        old = c.copy_disk(2)
+        await write
+    crash(c, 2)
+    await c.start(2)  # so that the copy's next start has the lower count
+    crash(c, 1, 2)
+    cut(c, 1, 2, 3, twin)  # its machine is off, so clearance takes a timeout
+    await start(c, 3, 2)
+    await c.until(lambda: 2 in c.context(3).heard)
+    assert c.context(3).heard[2].current_epoch > c.identity(3).current_epoch
+    on_halt = c._on_halt
+    c._on_halt = lambda host, error: on_halt(twin if host == 2 else host, error)
+    if with_copy:
+        await c.start_twin(2, old)
+    await asyncio.sleep(3)
+    assert await c.read(3, 5) >= entry
+    assert c.identity(2).fault is None
+    c.kill(twin)
+    c.heal()
+    await c.start(1)

@@ -144,16 +144,16 @@ BUGS = {
     "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
     "an old copy that its successor shields": [
         (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
-        (Admission, "has_dropped", "return ", "return False and "),
+        (Admission, "drop_of", "if below", "if False"),
     ],
-    "an old copy from before its pin": [(Admission, "has_dropped", "return ", "return False and ")],
+    "an old copy from before its pin": [(Admission, "drop_of", "if below", "if False")],
     "a witness that tells only when a link opens": [
         (Witness, "contradicts", "if news.fault", "if True or news.fault")
     ],
     "a witness that overlooks currentEpoch": [
         (Context, "notification", "durable.current_epoch", "0")
     ],
-    "a drop that is believed before it commits": [(Witness, "knows_of_drop", "[:-1]", "")],
+    "a drop that is believed before it commits": [(Witness, "unseated_below", "[:-1]", "")],
     "a clone that takes the link": [
         (
             PeerLinks,

@@ -149,6 +149,19 @@ def delaying(c, kind, seconds):
     return patch.object(PeerLinks, "send", late)
 
 
+def stall_first_greeting(c, witness, id, host, seconds):
+    """Pause `host` once the witness greets that id. Gives a list that is then no longer empty."""
+    greeted = []
+
+    def stall(me, to):
+        if (me.id, to) == (witness, id) and not greeted:
+            greeted.append(True)
+            c.pause(host, seconds)
+
+    c.before(PeerLinks, "introduce", stall)
+    return greeted
+
+
 def losing_frames(id, is_lost):
     """A context in which the leader's frames to that node vanish if `is_lost`, once it syncs."""
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from zabfast._identity import Introduction
+from zabfast._identity import Drop, Introduction
 from zabfast._net.credentials import Credentials, Purpose
 from zabfast._net.dialler import Dialler
 from zabfast._net.handshake import Hello, Speaker, Verdict, exchange_verdicts, node_hello, quote
@@ -35,12 +35,12 @@ class Listener(Speaker, Protocol):
 
     def prefers(self, peer: int, newcomer: Introduction) -> bool: ...
     def is_clone(self, peer: int, newcomer: Introduction) -> bool: ...
-    def has_dropped(self, peer: int, newcomer: Introduction) -> bool: ...
+    def drop_of(self, peer: int, newcomer: Introduction) -> Drop | None: ...
     async def is_alive(self, peer: int) -> bool:
         """Whether the process behind that peer's link answers, before the link closes."""
 
     def on_clone(self) -> None: ...
-    def on_dropped(self, peer: int, directory: int) -> None: ...
+    def on_drop(self, peer: int, drop: Drop) -> None: ...
     def on_peer_down(self, peer: int) -> None: ...
     def on_link_up(self, peer: int) -> None: ...
     def on_link_down(self, peer: int) -> None: ...
@@ -165,15 +165,14 @@ class Mesh:
         """Make this the link to a peer that has proved itself, unless either side refuses."""
         async with asyncio.timeout(self._patience):
             mine, other = await self._judge(hello), hello.introduction
-            if other and self._listener.has_dropped(hello.node, other):
-                mine = replace(mine, dropped=other.directory)
+            mine = replace(mine, drop=other and self._listener.drop_of(hello.node, other))
             if mine.refusal:
                 self._log.write(
                     f"node {self._config.id} refuses a node {hello.node}: {mine.refusal}"
                 )
             theirs = await link.run(exchange_verdicts(link.channel, link.version, mine))
-        if theirs.dropped:
-            self._listener.on_dropped(hello.node, theirs.dropped)
+        if theirs.drop:
+            self._listener.on_drop(hello.node, theirs.drop)
         if theirs.clone:
             self._listener.on_clone()
         if refusal := mine.refusal or (theirs.refusal and f"refused: {quote(theirs.refusal)}"):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from zabfast._identity import Fault, Introduction
+from zabfast._identity import Drop, Fault, Introduction
 from zabfast._membership import NO_DIRECTORY, Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._protocol import electorate
@@ -80,7 +80,7 @@ class Admission:
             membership.is_founded and to in membership.members,
             self._context.witness.sightings.get(to),
             identity.fault,
-            self._log.tail.zxid,
+            (identity.current_epoch, self._log.tail.zxid, identity.accepted_epoch),
         )
 
     def is_foreign(self, cluster: int) -> bool:
@@ -94,11 +94,12 @@ class Admission:
         elif lost := self._context.witness.accusation(other.sighting):
             self._outdate(f"runs on an old copy of its directory: node {id} remembers {lost}")
 
-    def has_dropped(self, id: int, newcomer: Introduction) -> bool:
-        return self._context.witness.knows_of_drop(id, newcomer.directory, newcomer.logged)
+    def drop_of(self, id: int, newcomer: Introduction) -> Drop | None:
+        below = self._context.witness.unseated_below(id, newcomer.directory)
+        return Drop(newcomer.directory, below) if below else None
 
-    def on_dropped(self, witness: int, directory: int) -> None:
-        if directory == self._log.identity.directory:
+    def on_drop(self, witness: int, drop: Drop) -> None:
+        if drop.directory == self._log.identity.directory and self._log.tail.zxid < drop.below:
             self._outdate(f"runs on a directory that has lost its seat, as node {witness} knows")
 
     def _outdate(self, cause: str) -> None:
@@ -119,7 +120,8 @@ class Admission:
             return True  # or blank nodes would found with its blank twin, while it knocks
         if holder.directory == newcomer.directory and not (holder.cleared or newcomer.fault):
             # Every peer chooses alike between two copies that have yet to count, so one is left.
-            is_better = (-newcomer.logged, newcomer.start) < (-holder.logged, holder.durable.start)
+            history, start = (*holder.rank, holder.accepted_epoch), holder.durable.start
+            is_better = (newcomer.history, start) > (history, newcomer.start)
             return is_better or holder.fault is not None
         pin = membership.pins.get(id)
         may_vote = newcomer.directory == pin and not newcomer.fault

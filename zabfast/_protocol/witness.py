@@ -16,6 +16,7 @@ from zabfast._protocol.messages import Notification
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
 
 _TICKS_BETWEEN_SAVES = 5 * TICKS_PER_TIMEOUT
+_ANY_LOG = 2**63 - 1
 
 
 class Witness:
@@ -76,10 +77,10 @@ class Witness:
 
     def contradicts(self, id: int, news: Notification) -> bool:
         """Whether we know better by now than when its link opened. A new one would tell it."""
-        seen = self.sightings.get(id)
+        seen, start = self.sightings.get(id), news.durable.start
         if news.fault or news.format == 1 or news.directory in news.membership.dropped:
             return False
-        if self.knows_of_drop(id, news.directory, news.logged):
+        if news.logged < self.unseated_below(id, news.directory):
             return True
         if seen is None:
             return False
@@ -89,23 +90,24 @@ class Witness:
             seen.accepted_epoch > news.accepted_epoch
             or seen.current_epoch > news.current_epoch
             or seen.applied > news.logged
+            or (seen.start != start and seen.start.count >= start.count)
         )
 
-    def knows_of_drop(self, id: int, directory: int, logged: int) -> bool:
-        """Whether a committed change took this directory's pin. Any other may be undone."""
+    def unseated_below(self, id: int, directory: int) -> int:
+        """If that directory's log ends below this zxid, a committed change has taken its pin."""
         tail, seen = self._log.tail, self.sightings.get(id)
         settled = tail if tail.membership_zxid <= self._history.committed else self._log.applied
         # A change is proposed only once the one before has committed.
         latest = tail.membership
         earlier = latest.dropped if id in latest.pins else latest.dropped[:-1]
         if directory in earlier or directory in settled.membership.dropped:
-            return True
+            return _ANY_LOG
         # Our log may be behind, and a successor may have been seen beyond it. But our pin may never
         # have committed, and a directory whose log goes further is no forerunner of that one.
-        if seen is None or seen.directory == directory or seen.applied <= logged:
-            return False
+        if seen is None or seen.directory == directory:
+            return 0
         pinning = [each for each in (settled, tail) if each.membership.pins.get(id) == directory]
-        return any(seen.applied > each.membership_zxid for each in pinning)
+        return seen.applied if any(seen.applied > each.membership_zxid for each in pinning) else 0
 
     # Remembering the others
 
