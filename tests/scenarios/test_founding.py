@@ -10,6 +10,8 @@ from support.schedules import crash, cut, grow, scenario, start, start_over, sta
 from zabfast import Stopped
 from zabfast._admin.seed import vouch_for
 from zabfast._storage import initialize
+from zabfast._storage.recovery import blank_state
+from zabfast._storage.state import create_state
 
 
 @scenario(leader=None)
@@ -152,3 +154,16 @@ async def test_a_lone_founder_halts_for_good_when_another_cluster_names_it(c):
     del c.lists[1]
     await c.start(1)
     c.ignored.clear()
+
+
+@scenario(leader=None)
+async def test_copies_of_one_initialized_directory_are_different_replicas(c):
+    """As when `zabfast init` is run in the image from which every machine is made."""
+    await start_over(c)
+    create_state(c.directory(1), blank_state(None, c.random))
+    vouch_for(c.directory(1))
+    c.put_disk(2, c.copy_disk(1))
+    await start(c, 1, 2)
+    await c.write(1)
+    assert c.identity(1).directory != c.identity(2).directory
+    await c.start(3)

@@ -6,6 +6,7 @@ from unittest.mock import patch
 import pytest
 from support.checked import twin_of
 from support.schedules import (
+    attempt,
     crash,
     cut,
     delaying,

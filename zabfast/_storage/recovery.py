@@ -12,7 +12,7 @@ from zabfast._identity import Fault, Identity, Start
 from zabfast._membership import FORMAT, Membership
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
-from zabfast._storage import reserve, segment, set_aside, snapshot, state
+from zabfast._storage import initialize, reserve, segment, set_aside, snapshot, state
 from zabfast._storage.files import Directory
 from zabfast._storage.segment import Segment
 from zabfast._storage.state import State
@@ -54,7 +54,10 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
     try:
         if intact := holds_data(directory):
             known = state.read_state(directory)
-        if known.identity.node not in (None, node):
+        if known.identity.node is None:  # `init` made it, perhaps in an image for many nodes
+            known = blank_state(node, random)
+            initialize.write(directory, known.identity.directory)
+        if known.identity.node != node:
             raise ConfigError(
                 f"{directory.path} belongs to node {known.identity.node}, not node {node}:"
                 " correct the id, or give this node a directory of its own"
