@@ -179,8 +179,10 @@ class Losses:
         cluster, world = self.cluster, self.world
         await world.be_quiet()
         await asyncio.sleep(1.3)
-        peers = cluster[id].status().peers if id in world.running else {}
-        linked = [each for each in cluster.voters if each in peers and peers[each].connected]
+        # At both ends, since a node that is paused has yet to notice what it has lost.
+        links = {each: cluster.links(each) for each in cluster.voters if each in world.running}
+        own = cluster.links(id) if id in world.running else {}
+        linked = [each for each in links if each in own and id in links[each]]
         if linked and not cluster.rotten and cluster.identity(id).current_epoch:
             clone = await cluster.start_twin(id, cluster.copy_disk(id))
             await self.clients.load(twin_of(id))
