@@ -167,3 +167,13 @@ async def test_copies_of_one_initialized_directory_are_different_replicas(c):
     await c.write(1)
     assert c.identity(1).directory != c.identity(2).directory
     await c.start(3)
+
+
+@scenario(leader=None)
+async def test_a_first_start_does_not_make_up_an_operator_s_word(c):
+    await start_over(c)
+    for id in 1, 2:
+        create_state(c.directory(id), blank_state(None, c.random))
+    await start(c, 1, 2)
+    assert await stays_leaderless(c)
+    await c.start(3)

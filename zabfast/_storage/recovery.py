@@ -55,8 +55,10 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
         if intact := holds_data(directory):
             known = state.read_state(directory)
         if known.identity.node is None:  # `init` made it, perhaps in an image for many nodes
+            is_vouched = initialize.read(directory) == known.identity.directory
             known = blank_state(node, random)
-            initialize.write(directory, known.identity.directory)
+            if is_vouched:
+                initialize.write(directory, known.identity.directory)
         if known.identity.node != node:
             raise ConfigError(
                 f"{directory.path} belongs to node {known.identity.node}, not node {node}:"
