@@ -18,7 +18,7 @@ FLAGS = {
 declared = (each.with_suffix(".py") for each in Path("zabfast").rglob("*.pxd"))
 sources = sorted([*Path("zabfast").rglob("*.pyx"), *filter(Path.exists, declared)])
 modules = {".".join(source.with_suffix("").parts): [str(source)] for source in sources}
-# Cython generates this one. Without it, each module takes 30 kB of memory for a copy of its own.
+# Cython generates this one. Without it, each module takes 15 kB of memory for a copy of its own.
 RUNTIME = "zabfast._native.cython_runtime"
 extensions = [
     Extension(name, files, extra_compile_args=FLAGS, extra_link_args=FLAGS)
