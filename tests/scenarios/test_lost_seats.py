@@ -262,9 +262,8 @@ async def test_a_drop_that_never_commits_costs_a_voter_nothing(c):
     assert c[5].status().votes and not c.reached["old copy"]
 
 
-@pytest.mark.parametrize("logs_its_pin", [True, False])
-@scenario(voters=5, observers=1)
-async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c, logs_its_pin):
+async def leave_1_with_a_dead_pin(c):
+    """Node 1 alone pins node 6, and then meets only its stand-in. Gives 6's first id and disk."""
     c.partition([1])
     await attempt(c[1].promote(6, timeout=0.1))
     directory, first = c.identity(6).directory, c.copy_disk(6)
@@ -279,6 +278,13 @@ async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c, logs_its_
     cut(c, 1, 2, 3, 4, 5)
     await c.start(1)
     await asyncio.sleep(3)
+    return directory, first
+
+
+@pytest.mark.parametrize("logs_its_pin", [True, False])
+@scenario(voters=5, observers=1)
+async def test_a_pin_that_never_committed_is_no_ground_for_a_charge(c, logs_its_pin):
+    directory, first = await leave_1_with_a_dead_pin(c)
     crash(c, 1)
     c.heal()
     c.put_disk(6, first)
@@ -331,19 +337,7 @@ async def test_a_witness_tells_of_a_successor_that_it_met_during_a_slow_handshak
 @pytest.mark.parametrize("slow", [False, True])
 @scenario(voters=5, observers=1)
 async def test_a_verdict_on_an_outdated_greeting_does_not_charge_a_voter(c, slow):
-    c.partition([1])
-    await attempt(c[1].promote(6, timeout=0.1))
-    directory, first = c.identity(6).directory, c.copy_disk(6)
-    crash(c, 1)
-    c.heal()
-    c.wipe(6)  # as if its volume had not been mounted
-    await c.start(6)
-    await c[6].sync()
-    await c[2].promote(6)
-    await c.write(6)
-    cut(c, 1, 2, 3, 4, 5)
-    await c.start(1)
-    await asyncio.sleep(3)
+    directory, first = await leave_1_with_a_dead_pin(c)
     c.put_disk(6, first)
     if slow:
         stall_first_greeting(c, 1, 6, 1, 1.6)

@@ -6,11 +6,9 @@ from unittest.mock import patch
 import pytest
 from support.checked import twin_of
 from support.schedules import (
-    attempt,
+    copy_2_in_mid_sync,
     crash,
     cut,
-    delaying,
-    dropping,
     grow,
     require_exposed,
     scenario,
@@ -21,7 +19,6 @@ from support.schedules import (
 
 from zabfast._identity import Fault
 from zabfast._protocol.admission import Admission
-from zabfast._protocol.messages import NewLeader
 
 
 async def new_epoch(c):
@@ -203,20 +200,7 @@ async def test_an_old_copy_of_a_lone_voter_waits_for_its_observers(c):
 
 @scenario
 async def test_a_copy_from_the_middle_of_a_sync_is_exposed(c):
-    """It has the promise and the entries. It lacks only the currentEpoch that committed them."""
-    first = c.identity(3).current_epoch
-    with dropping(NewLeader):
-        c.partition([1])
-        write = c.write(1)
-        await c.until(lambda: c.identity(3).current_epoch > first)
-        crash(c, 3)
-    entry = c.store(1).durable
-    with delaying(c, NewLeader, 0.05):
-        c.heal()
-        await c.until(lambda: c.store(2).durable >= entry)
-        old = c.copy_disk(2)
-        assert c.identity(2).current_epoch == first
-        await write
+    old, entry = await copy_2_in_mid_sync(c)
     cut(c, 1, 3)
     await c.start(3)
     await asyncio.sleep(10)
@@ -249,8 +233,7 @@ async def test_a_witness_tells_of_a_start_that_it_saw_during_a_slow_handshake(c,
     c.network.reset(1, 3)
     if not slow:
         await c.start_twin(2, old)
-    await asyncio.gather(attempt(c.read(3, 5)), attempt(c.write(3, timeout=5)))
-    assert c.reached["old copy"]
+    await require_exposed(c, 3)
     c.kill(twin)
     c.heal()
     await start(c, 1, 2)

@@ -6,10 +6,9 @@ import pytest
 from support.checked import foreigner_as, twin_of
 from support.schedules import (
     attempt,
+    copy_2_in_mid_sync,
     crash,
     cut,
-    delaying,
-    dropping,
     scenario,
     start,
     undisturbed,
@@ -18,7 +17,6 @@ from support.schedules import (
 from zabfast import OutcomeUnknown, Stopped
 from zabfast._admin import seed
 from zabfast._identity import Fault
-from zabfast._protocol.messages import NewLeader
 
 
 @pytest.mark.parametrize("id", [1, 3])
@@ -282,18 +280,8 @@ async def test_an_old_copy_does_not_halt_an_original_that_is_serving(c):
 @scenario
 async def test_a_copy_with_an_equal_log_does_not_oust_an_original_of_a_later_epoch(c, with_copy):
     """Node 3 meets both. Only the original has the currentEpoch that committed the write."""
-    twin, first = twin_of(2), c.identity(3).current_epoch
-    with dropping(NewLeader):
-        c.partition([1])
-        write = c.write(1)
-        await c.until(lambda: c.identity(3).current_epoch > first)
-        crash(c, 3)
-    entry = c.store(1).durable
-    with delaying(c, NewLeader, 0.05):
-        c.heal()
-        await c.until(lambda: c.store(2).durable >= entry)
-        old = c.copy_disk(2)
-        await write
+    twin = twin_of(2)
+    old, entry = await copy_2_in_mid_sync(c)
     crash(c, 2)
     await c.start(2)  # so that the copy's next start has the lower count
     crash(c, 1, 2)

@@ -12,7 +12,7 @@ from support.checked import CheckedCluster
 from zabfast import ZabError
 from zabfast._driver.links import PeerLinks
 from zabfast._protocol import follower, learner
-from zabfast._protocol.messages import Role
+from zabfast._protocol.messages import NewLeader, Role
 
 
 def scenario(test=None, *, leader=1, seeds=3, seconds=3600, **options):
@@ -147,6 +147,24 @@ def delaying(c, kind, seconds):
             send(me, to, message)
 
     return patch.object(PeerLinks, "send", late)
+
+
+async def copy_2_in_mid_sync(c):
+    """Gives a disk with an entry but not the currentEpoch that committed it, and that entry."""
+    first = c.identity(3).current_epoch
+    with dropping(NewLeader):
+        c.partition([1])
+        write = c.write(1)
+        await c.until(lambda: c.identity(3).current_epoch > first)
+        crash(c, 3)
+    entry = c.store(1).durable
+    with delaying(c, NewLeader, 0.05):
+        c.heal()
+        await c.until(lambda: c.store(2).durable >= entry)
+        old = c.copy_disk(2)
+        assert c.identity(2).current_epoch == first
+        await write
+    return old, entry
 
 
 def stall_first_greeting(c, witness, id, host, seconds):
