@@ -46,6 +46,12 @@ class Sighting(msgspec.Struct, array_like=True, frozen=True):
     accepted_epoch: Epoch
     applied: Natural
     current_epoch: Epoch = 0
+    logged: Natural = 0
+
+    @property
+    def history(self) -> tuple[int, int, int]:
+        """Of two copies of a directory, the later has the greater."""
+        return self.current_epoch, self.logged, self.accepted_epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +70,8 @@ class Identity:
     """The latest few, oldest first."""
     sightings: dict[Id, Sighting] = field(default_factory=dict)
     """For each other id that has voted, of the last directory to do so."""
+    introduced: dict[Id, Sighting] = field(default_factory=dict)
+    """For each other id, the latest history with which any process has asked for a link."""
     founded_alone: bool = False
     format_1_voter: bool = False
     """It voted under format 1, and counts as pinned until its cluster has real pins."""
@@ -73,16 +81,17 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     """What a node says of itself, and of the peer that it expects, when a link opens."""
 
     cluster: Natural
-    directory: Natural
-    start: Start
+    durable: Sighting
     to: Id
     is_member: bool
     """The sender's membership names `to`."""
     sighting: Sighting | None
     """What the sender remembers of `to`."""
     fault: Fault | None = None
-    history: tuple[Epoch, Natural, Epoch] = (0, 0, 0)
-    """Its currentEpoch, the end of its log and its acceptedEpoch."""
+
+    @property
+    def directory(self) -> int:
+        return self.durable.directory
 
 
 class Drop(msgspec.Struct, array_like=True, frozen=True):

@@ -39,7 +39,7 @@ from zabfast._summary import LogSummary, Opening
 MEMBERS = Membership({1: "a:1", 2: "b:2"}, {3: "c:3"}, (4, 5), {1: 7, 2: 8}, format=2)
 OLD_NEWS = wire1.Notification(m.Role.LEADING, 1, 2, 3, 4, 5, 6, True, False, False, MEMBERS)
 SIGHTING = Sighting(7, Start(1, 2), 3, 4)
-INTRODUCTION = Introduction(1, 7, Start(1, 2), 1, True, SIGHTING)
+INTRODUCTION = Introduction(1, SIGHTING, 1, True, SIGHTING)
 SUMMARY = LogSummary(MEMBERS, 9, 8, 7, 6, {5: Opening(1, 2)}, {5: 3}, {1: (2, 3)})
 IDENTITY = Identity(node=1, directory=7, founders=MEMBERS, sightings={2: SIGHTING})
 MANIFEST = Manifest(

@@ -31,7 +31,7 @@ async def start_at_format_1(c):
 def as_before_its_upgrade(c, id):
     """Format 1 stores no directory id, starts or sightings."""
     state = read_state(c.directory(id))
-    kept = {"directory": NO_DIRECTORY, "starts": (), "sightings": {}}
+    kept = {"directory": NO_DIRECTORY, "starts": (), "sightings": {}, "introduced": {}}
     identity = Identity(**vars(state.identity) | kept)
     create_state(c.directory(id), msgspec.structs.replace(state, identity=identity))
 

@@ -242,7 +242,7 @@ async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks)
         c.network.reset(3)
     await asyncio.sleep(10)
     assert 4 in c.context(3).heard
-    assert c.context(4).witness.unseated_below(3, c.identity(3).directory)
+    assert c.context(4).witness.drop_of(3, c.identity(3).directory)
     await c.start(2)
     await require_exposed(c, 2)
     c.heal()

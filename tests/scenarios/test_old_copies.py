@@ -237,3 +237,25 @@ async def test_a_witness_tells_of_a_start_that_it_saw_during_a_slow_handshake(c,
     c.kill(twin)
     c.heal()
     await start(c, 1, 2)
+
+
+@scenario(voters=5)
+async def test_a_copy_is_exposed_by_an_entry_that_it_had_logged_and_not_yet_applied(c):
+    await asyncio.sleep(1)
+    old = c.copy_disk(2)
+    cut(c, 1, 4, 5)
+    c.block(2, 1)
+    c.block(3, 1)
+    write = c.write(1)
+    await c.until(lambda: c.store(2).durable == c.store(1).tail.zxid > c.store(1).applied.zxid)
+    await asyncio.sleep(0.3)
+    c.block(1, 2)  # so the commit never reaches it
+    c.block(1, 3)
+    c.network.set_blocked(c.network.blocked - {(2, 1), (3, 1)})
+    await write
+    crash(c, 1, 2, 3)
+    c.heal()
+    c.put_disk(2, old)
+    await c.start(2)
+    await require_exposed(c, 4)
+    await start(c, 1, 3)

@@ -9,6 +9,7 @@ from support.schedules import (
     copy_2_in_mid_sync,
     crash,
     cut,
+    require_exposed,
     scenario,
     start,
     undisturbed,
@@ -299,3 +300,29 @@ async def test_a_copy_with_an_equal_log_does_not_oust_an_original_of_a_later_epo
     c.kill(twin)
     c.heal()
     await c.start(1)
+
+
+@pytest.mark.parametrize("copy_is_down", [False, True])
+@scenario(voters=5)
+async def test_a_copy_that_was_cleared_loses_its_vote_once_the_original_shows_more(c, copy_is_down):
+    """Node 4 knew no better when it met the copy, but does before the copy has a quorum."""
+    await asyncio.sleep(1)
+    twin, old, on_halt = twin_of(2), c.copy_disk(2), c._on_halt
+    c._on_halt = lambda host, error: on_halt(twin if host == 2 else host, error)
+    crash(c, 4, 5)
+    await c.write(1)
+    crash(c, 1, 2, 3)
+    await c.start(4)
+    await c.start_twin(2, old)
+    await c.until(lambda: 2 in c.context(4).witness.sightings and c.context(twin).clearance.cleared)
+    await asyncio.sleep(1)
+    if copy_is_down:
+        crash(c, twin)
+    await c.start(2)
+    await asyncio.sleep(1)
+    crash(c, 2, 4)
+    await start(c, 4, 5, *[twin] * copy_is_down)
+    await require_exposed(c, 4)
+    assert c.identity(twin).fault is Fault.OUTDATED
+    c.kill(twin)
+    await start(c, 1, 2, 3)

@@ -19,6 +19,7 @@ from zabfast._driver.session import OwnSession
 from zabfast._protocol import electorate, seats
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.broadcast import Broadcast
+from zabfast._protocol.clearance import Clearance
 from zabfast._protocol.context import Context
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.history import History
@@ -62,7 +63,7 @@ BUGS = {
         (Pipeline, "follow_up", "if self._waits_for_disk:", "if False:")
     ],
     "an entry that is reported as held before it is written": [
-        (Context, "notification", "min(log.applied.zxid, log.durable)", "log.applied.zxid")
+        (Context, "sighting", "min(log.applied.zxid, log.durable)", "log.applied.zxid")
     ],
     "a ring that lets go of what is not yet written": [
         (Store, "append", "min(applied, durable)", "applied")
@@ -141,19 +142,28 @@ BUGS = {
     "a damaged directory that keeps its id": [
         (recovery, "_replace", "fault=Fault.DAMAGED", "directory=known.identity.directory")
     ],
-    "an old copy that nobody accuses": [(Witness, "accusation", "sighting is None", "True")],
+    "an old copy that nobody accuses": [
+        (Admission, "on_testimony", "lost or self", "False and self")
+    ],
     "an old copy that its successor shields": [
-        (Witness, "_was_succeeded_by", "return has_pin and", "return False and"),
-        (Admission, "drop_of", "if below", "if False"),
+        (Clearance, "_was_succeeded_by", "return has_pin and", "return False and"),
+        (Admission, "on_drop", "if drop", "if False and drop"),
     ],
-    "an old copy from before its pin": [(Admission, "drop_of", "if below", "if False")],
-    "a witness that tells only when a link opens": [
-        (Witness, "contradicts", "if news.fault", "if True or news.fault")
+    "an old copy from before its pin": [(Admission, "on_drop", "if drop", "if False and drop")],
+    "a witness that tells only what it knew as it dialled": [
+        (Witness, "testimony", "self.sightings.get(id), self._introduced.get(id)", "None, None")
     ],
-    "a witness that overlooks currentEpoch": [
-        (Context, "notification", "durable.current_epoch", "0")
+    "a witness that tells of a drop only when a link opens": [
+        (Admission, "on_tick", "if is_unaware", "if False")
     ],
-    "a drop that is believed before it commits": [(Witness, "unseated_below", "[:-1]", "")],
+    "a witness that forgets a process which it refused": [
+        (Admission, "meet", "self._witness.meet(id, other)", "pass")
+    ],
+    "a witness that overlooks what is not yet applied": [
+        (Context, "sighting", "synced, log.durable", "synced, 0")
+    ],
+    "a witness that overlooks currentEpoch": [(Context, "sighting", "durable.current_epoch", "0")],
+    "a drop that is believed before it commits": [(Witness, "drop_of", "[:-1]", "")],
     "a clone that takes the link": [
         (
             PeerLinks,
@@ -208,8 +218,19 @@ SCHEDULES = {
     "an old copy from before its pin": (
         test_lost_seats.test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop
     ),
-    "a witness that tells only when a link opens": (
+    "a witness that tells only what it knew as it dialled": (
         test_old_copies.test_a_witness_tells_what_it_has_seen_during_a_slow_handshake
+    ),
+    "a witness that tells of a drop only when a link opens": lambda: (
+        test_lost_seats.test_a_witness_tells_of_a_drop_that_it_learns_while_linked(relinks=False)
+    ),
+    "a witness that forgets a process which it refused": lambda: (
+        test_twins.test_a_copy_that_was_cleared_loses_its_vote_once_the_original_shows_more(
+            copy_is_down=False
+        )
+    ),
+    "a witness that overlooks what is not yet applied": (
+        test_old_copies.test_a_copy_is_exposed_by_an_entry_that_it_had_logged_and_not_yet_applied
     ),
     "a witness that overlooks currentEpoch": (
         test_old_copies.test_a_copy_from_the_middle_of_a_sync_is_exposed

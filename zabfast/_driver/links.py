@@ -136,8 +136,8 @@ class PeerLinks:
     def on_peer_down(self, peer: int) -> None:
         self._handle(self._peer.on_peer_down, peer)
 
-    def on_link_up(self, peer: int) -> None:
-        self._handle(self._peer.on_link_up, peer)
+    def on_link_up(self, peer: int, other: Introduction | None) -> None:
+        self._handle(self._peer.on_link_up, peer, other)
         self._on_change()
 
     def on_link_down(self, peer: int) -> None:

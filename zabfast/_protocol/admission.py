@@ -8,6 +8,7 @@ from zabfast._membership import NO_DIRECTORY, Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._protocol import electorate
 from zabfast._protocol.context import Context
+from zabfast._protocol.messages import Testimony
 from zabfast._protocol.ports import Callback
 from zabfast.errors import Stopped
 
@@ -36,6 +37,8 @@ class Admission:
     def __init__(self, context: Context, on_change: Callback, look: Callable[[str], None]) -> None:
         self._context, self._on_change, self._look = context, on_change, look
         self._log, self._history = context.log, context.history
+        self._witness, self._clearance = context.witness, context.clearance
+        self._directories: dict[int, int] = {}  # behind each link that can carry a testimony
 
     def start(self, exposed: bool) -> None:
         context, identity = self._context, self._log.identity
@@ -43,24 +46,28 @@ class Admission:
             raise Stopped(_FINAL[identity.fault])
         # An old copy may be from before the cluster grew. Then only the config names a witness.
         membership, listed = self._log.tail.membership, context.settings.listed
-        voters = membership.voters.keys() | (listed.voters.keys() - set(membership.retired))
-        members = membership.members.keys() | (listed.members.keys() - set(membership.retired))
+        witnesses = (membership.members | listed.members).keys() - {context.id, *membership.retired}
         # A lone voter may be the wiped disk or the old copy of a member, with an outdated config.
         # If it waits out the timeout, its cluster has time to dial it.
-        if not exposed or len(voters) > 1:
-            context.witness.await_clearance(members - {context.id})
+        if not exposed or witnesses & (membership.voters | listed.voters).keys():
+            self._clearance.wait_for(witnesses)
 
     def excuse(self, id: int) -> None:
-        self._watch_clearance(lambda: self._context.witness.excuse(id))
+        self._watch_clearance(lambda: self._clearance.excuse(id))
 
     def on_tick(self) -> None:
-        self._watch_clearance(self._context.witness.on_tick)
+        self._witness.on_tick()
+        for id, news in self._context.heard.items():
+            is_unaware = not news.fault and news.directory not in news.membership.dropped
+            if is_unaware and self._witness.drop_of(id, news.directory):
+                self._testify(id)
+        self._watch_clearance(self._clearance.on_tick)
         self._review_founding()
 
     def _watch_clearance(self, step: Callback) -> None:
-        cleared = self._context.witness.cleared
+        cleared = self._clearance.cleared
         step()
-        if self._context.witness.cleared != cleared:
+        if self._clearance.cleared != cleared:
             self._changed()
 
     # Links
@@ -74,13 +81,11 @@ class Admission:
         identity, membership = self._log.identity, self._log.tail.membership
         return Introduction(
             identity.cluster,
-            self._log.durable_identity.directory,
-            identity.starts[-1],
+            self._context.sighting(),
             to,
             membership.is_founded and to in membership.members,
-            self._context.witness.sightings.get(to),
+            self._witness.sightings.get(to),
             identity.fault,
-            (identity.current_epoch, self._log.tail.zxid, identity.accepted_epoch),
         )
 
     def is_foreign(self, cluster: int) -> bool:
@@ -91,12 +96,33 @@ class Admission:
         """Take in what a node has said that meant to reach this one, before any link is made."""
         if self.is_foreign(other.cluster):
             self._meet_foreigner(id, other)
-        elif lost := self._context.witness.accusation(other.sighting):
-            self._outdate(f"runs on an old copy of its directory: node {id} remembers {lost}")
+        else:
+            self._witness.meet(id, other)
+            self._testify(id)  # to whoever holds the link, which may lack what this one has
+            self.on_testimony(id, Testimony(other.sighting, None, None))
+
+    def on_link_up(self, id: int, other: Introduction) -> None:
+        self._directories[id] = other.directory
+        self._testify(id)
+
+    def on_link_down(self, id: int) -> None:
+        self._directories.pop(id, None)
+
+    def _testify(self, id: int) -> None:
+        if id in self._directories:
+            news = self._context.heard.get(id)  # it may have drawn a new id on this link
+            directory = news.directory if news else self._directories[id]
+            self._context.links.send(id, self._witness.testimony(id, directory))
+
+    def on_testimony(self, witness: int, testimony: Testimony) -> None:
+        lost = self._clearance.accusation(testimony.sighting)
+        if lost := lost or self._clearance.shortfall(testimony.introduced):
+            self._outdate(f"runs on an old copy of its directory: node {witness} remembers {lost}")
+        elif testimony.drop:
+            self.on_drop(witness, testimony.drop)
 
     def drop_of(self, id: int, newcomer: Introduction) -> Drop | None:
-        below = self._context.witness.unseated_below(id, newcomer.directory)
-        return Drop(newcomer.directory, below) if below else None
+        return self._witness.drop_of(id, newcomer.directory)
 
     def on_drop(self, witness: int, drop: Drop) -> None:
         if drop.directory == self._log.identity.directory and self._log.tail.zxid < drop.below:
@@ -120,8 +146,8 @@ class Admission:
             return True  # or blank nodes would found with its blank twin, while it knocks
         if holder.directory == newcomer.directory and not (holder.cleared or newcomer.fault):
             # Every peer chooses alike between two copies that have yet to count, so one is left.
-            history, start = (*holder.rank, holder.accepted_epoch), holder.durable.start
-            is_better = (newcomer.history, start) > (history, newcomer.start)
+            new, held = newcomer.durable, holder.durable
+            is_better = (new.history, held.start) > (held.history, new.start)
             return is_better or holder.fault is not None
         pin = membership.pins.get(id)
         may_vote = newcomer.directory == pin and not newcomer.fault
@@ -175,7 +201,7 @@ class Admission:
 
     def _start_over(self, reason: str) -> None:
         self._context.driver.trace("failed founding")
-        self._context.witness.sightings.clear()
+        self._witness.forget()
         self._history.start_over(self._context.driver.random_id())
         self._look(reason)
 

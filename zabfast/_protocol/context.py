@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from zabfast._identity import Sighting
 from zabfast._membership import FORMAT, Membership
 from zabfast._native.wire.frame import Frame
+from zabfast._protocol.clearance import Clearance
 from zabfast._protocol.clock import Clock
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification, Role, Willingness
@@ -45,8 +46,9 @@ class Context:
         self.log: Log = store
         self.history = History(store, committed)
         self.witness = Witness(store, self.history)
+        self.clearance = Clearance(store)
         self.clock = Clock(self.id, store, driver)
-        self.linked: set[int] = set()
+        self.linked: set[int] = set()  # whose testimony we have had, so that we may speak to them
         self.heard: dict[int, Notification] = {}  # the latest on each live link
         self.patience = TICKS_PER_TIMEOUT  # how long a candidacy of ours may make no progress
         self._claim = Claim(Role.LOOKING)
@@ -77,8 +79,6 @@ class Context:
     def notification(self) -> Notification:
         log = self.log
         identity, durable = log.identity, log.durable_identity
-        held = min(log.applied.zxid, log.durable)  # which neither a crash nor a TRUNC can undo
-        promised, synced = durable.accepted_epoch, durable.current_epoch
         return Notification(
             *self._claim,
             identity.cluster,
@@ -86,10 +86,10 @@ class Context:
             identity.current_epoch,
             log.tail.zxid,
             log.tail.membership,
-            Sighting(durable.directory, durable.starts[-1], promised, held, synced),
+            self.sighting(),
             # A new directory id and a clean record take effect together, once both are durable.
             identity.fault or durable.fault,
-            self.witness.cleared,
+            self.clearance.cleared,
             identity.format_1_voter,
             self._founder(),
             FORMAT,
@@ -98,6 +98,12 @@ class Context:
             self._in_step,
             log.disk,
         )
+
+    def sighting(self) -> Sighting:
+        log, durable = self.log, self.log.durable_identity
+        held = min(log.applied.zxid, log.durable)  # which neither a crash nor a TRUNC can undo
+        promised, synced = durable.accepted_epoch, durable.current_epoch
+        return Sighting(durable.directory, durable.starts[-1], promised, held, synced, log.durable)
 
     def _founder(self) -> Willingness:
         identity, listed = self.log.identity, self.log.tail.membership

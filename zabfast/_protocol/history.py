@@ -97,8 +97,8 @@ class History:
         identity = self._store.identity
         if identity.current_epoch or self._store.tail.zxid:
             raise BrokenInvariant("a directory with a history cannot leave its cluster")
-        blank = replace(identity, directory=directory, cluster=0, founders=None, sightings={})
-        self._store.save(blank)
+        blank = replace(identity, directory=directory, cluster=0, founders=None)
+        self._store.save(replace(blank, sightings={}, introduced={}))
 
-    def remember(self, sightings: dict[int, Sighting]) -> None:
-        self._store.save(replace(self._store.identity, sightings=sightings))
+    def remember(self, sightings: dict[int, Sighting], introduced: dict[int, Sighting]) -> None:
+        self._store.save(replace(self._store.identity, sightings=sightings, introduced=introduced))

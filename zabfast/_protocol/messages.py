@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from zabfast._client_sessions import Roll
-from zabfast._identity import Disk, Fault, Sighting
+from zabfast._identity import Disk, Drop, Fault, Sighting
 from zabfast._membership import Epoch, Id, Membership, Natural
 from zabfast._summary import Digests, LogSummary, Opening
 
@@ -81,6 +81,14 @@ class Notification(Message, tag=20, frozen=True):
     def sound(self) -> bool:
         """As far as anyone knows, its directory has forgotten nothing."""
         return self.cleared and self.fault is None
+
+
+class Testimony(Message, tag=24, frozen=True):
+    """What the sender remembers of the receiver's id. It is the first message on a link."""
+
+    sighting: Sighting | None
+    introduced: Sighting | None
+    drop: Drop | None
 
 
 # Discovery
@@ -251,7 +259,7 @@ AboutDrift = WantCheckpoint | Digested | StateWanted | StateBegin | StateNext | 
 Request = Barrier | Change | OpenSession | ChangeRoll | Renew
 Reply = Passed | Changed | Renewed
 AnyMessage = (
-    Notification
+    (Notification | Testimony)
     | (FollowerInfo | LeaderInfo | AckEpoch)
     | (Diff | Trunc | Snap | SnapChunk | AckChunk | NewLeader | AckNewLeader | UpToDate)
     | (Probe | AckProbe)

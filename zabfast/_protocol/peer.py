@@ -2,12 +2,13 @@
 
 import logging
 
+from zabfast._identity import Introduction
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.context import Context
 from zabfast._protocol.election import Election
 from zabfast._protocol.follower import Follower
 from zabfast._protocol.leader import Leader
-from zabfast._protocol.messages import Message, Notification
+from zabfast._protocol.messages import Message, Notification, Testimony
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.role import Follow, Look, RoleState
 
@@ -52,11 +53,15 @@ class Peer:
 
     # Events
 
-    def on_link_up(self, id: int) -> None:
-        self._context.linked.add(id)
-        self._context.notify([id], self._context.notification())
+    def on_link_up(self, id: int, other: Introduction | None) -> None:
+        """Neither end speaks before it has weighed the other's testimony. Wire 1 has none."""
+        if other:
+            self.admission.on_link_up(id, other)
+        else:
+            self._greet(id)
 
     def on_link_down(self, id: int) -> None:
+        self.admission.on_link_down(id)
         self._context.linked.discard(id)
         self._context.heard.pop(id, None)
         self._context.clock.forget(id)
@@ -69,6 +74,9 @@ class Peer:
     def on_message(self, sender: int, message: Message) -> None:
         if type(message) is Notification:
             self._hear(sender, message)
+        elif type(message) is Testimony:
+            self.admission.on_testimony(sender, message)
+            self._greet(sender)
         elif sender in self._context.heard:
             self.role.on_message(sender, message)
 
@@ -82,11 +90,16 @@ class Peer:
             self.role.on_tick()
         self._context.announce(even_if_unchanged=True)
 
+    def _greet(self, id: int) -> None:
+        if id not in self._context.linked:
+            self._context.linked.add(id)
+            self._context.notify([id], self._context.notification())
+
     def _hear(self, sender: int, news: Notification) -> None:
         context = self._context
-        if objection := self._objection_to(sender, news):
+        if self.admission.is_foreign(news.cluster):  # one of us was blank when the link opened
             context.heard.pop(sender, None)
-            context.links.disconnect(sender, objection)
+            context.links.disconnect(sender, ANOTHER_CLUSTER)
         else:
             context.heard[sender] = news
             context.clock.hear(sender, news, is_leader=sender == self.role.leader)
@@ -95,13 +108,6 @@ class Peer:
         self.admission.excuse(sender)
         if sender == self.role.leader:
             self.review_place()
-
-    def _objection_to(self, sender: int, news: Notification) -> str | None:
-        if self.admission.is_foreign(news.cluster):  # one of us was blank when the link opened
-            return ANOTHER_CLUSTER
-        if self._context.witness.contradicts(sender, news):
-            return "its directory is an old copy, or has lost its seat"
-        return None
 
     def _look(self, reason: str) -> None:
         self.role.end(Look(reason))

@@ -245,6 +245,7 @@ def _replace(directory: Directory, known: State, random: Random) -> State:
         fresh.identity,
         cluster=known.identity.cluster,
         sightings=known.identity.sightings,
+        introduced=known.identity.introduced,
         fault=Fault.DAMAGED,
     )
     fresh = msgspec.structs.replace(fresh, identity=identity)

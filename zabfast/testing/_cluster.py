@@ -160,7 +160,8 @@ class Cluster(Generic[M]):
         self._disks[id] = Disk(Random(self.random.random()))
 
     def pause(self, id: Party, seconds: float) -> None:
-        self._processes[self._host_of(id)].paused_until = self._loop.time() + seconds
+        process = self._processes[self._host_of(id)]
+        process.paused_until = max(process.paused_until, self._loop.time() + seconds)
 
     def partition(self, *groups: Iterable[Party]) -> None:
         """Let nodes talk only within their group. Those left out form one more.
