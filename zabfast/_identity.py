@@ -72,6 +72,12 @@ class Identity:
     """For each other id that has voted, of the last directory to do so."""
     introduced: dict[Id, Sighting] = field(default_factory=dict)
     """For each other id, the latest history with which any process has asked for a link."""
+    committed: Natural = 0
+    """A peer has said that this entry is committed."""
+    was_reached: bool = False
+    """While blank, it met a cluster that has a history."""
+    abandoned: tuple[Natural, ...] = ()
+    """Its latest few ids in foundings that failed. It never had a history under them."""
     founded_alone: bool = False
     format_1_voter: bool = False
     """It voted under format 1, and counts as pinned until its cluster has real pins."""
@@ -92,10 +98,3 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     @property
     def directory(self) -> int:
         return self.durable.directory
-
-
-class Drop(msgspec.Struct, array_like=True, frozen=True):
-    """That directory has lost its seat for good, if its log ends below that zxid."""
-
-    directory: Natural
-    below: Natural

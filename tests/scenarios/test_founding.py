@@ -5,10 +5,21 @@ from ipaddress import IPv4Address
 
 import pytest
 from support.checked import twin_of
-from support.schedules import crash, cut, grow, scenario, start, start_over, stays_leaderless
+from support.schedules import (
+    beyond_loopback,
+    crash,
+    cut,
+    dropping,
+    grow,
+    scenario,
+    start,
+    start_over,
+    stays_leaderless,
+)
 
 from zabfast import Stopped
 from zabfast._admin.seed import vouch_for
+from zabfast._protocol.messages import NewLeader
 from zabfast._storage import initialize
 from zabfast._storage.recovery import blank_state
 from zabfast._storage.state import create_state
@@ -177,3 +188,83 @@ async def test_a_first_start_does_not_make_up_an_operator_s_word(c):
     await start(c, 1, 2)
     assert await stays_leaderless(c)
     await c.start(3)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@scenario(voters=1)
+async def test_a_wiped_node_that_its_cluster_has_reached_never_founds_another(c, restarts):
+    await grow(c, 2, 3)
+    crash(c, 3)
+    c.wipe(1)
+    c.lists[1] = [1]
+    with beyond_loopback():
+        await c.start(1)
+    await asyncio.sleep(3)
+    crash(c, 2, *[1] * restarts)
+    await start(c, *[1] * restarts)
+    assert await stays_leaderless(c) and not c.reached["founding"]
+    assert "A cluster has reached this node before" in c[1].status().problem
+
+
+@scenario
+async def test_only_a_word_given_since_they_met_a_cluster_lets_wiped_nodes_found(c):
+    crash(c, 1, 2, 3)
+    c.partition([1], [2], [3])
+    for id in 1, 2:
+        c.wipe(id)
+        await c.start(id)
+        vouch_for(c.directory(id))
+    await c.start(3)
+    c.heal()
+    cut(c, 1, 2)
+    await c.until(lambda: c.identity(1).was_reached and c.identity(2).was_reached)
+    await asyncio.sleep(0.1)
+    crash(c, 3)
+    c.heal()
+    assert await stays_leaderless(c) and not c.reached["founding"]
+    c.begin_era(1, [])
+    c.wipe(3)
+    for id in 1, 2:
+        vouch_for(c.directory(id))
+    await c.write(1)
+
+
+async def found_without_syncing_1(c):
+    """Node 1 loses power between its promise and its currentEpoch. The others finish."""
+    await start_over(c)
+    with dropping(NewLeader):
+        await start(c, 1, 2, 3)
+        await c.until(lambda: any(c.identity(id).current_epoch for id in (2, 3)))
+        c.cut_power(1)
+    c.network.reset(2)
+    await c.write(2, timeout=20)
+    assert c.identity(1).cluster and not c.identity(1).current_epoch
+
+
+@scenario(leader=None)
+async def test_a_founder_that_never_synced_does_not_start_over_once_two_disks_are_lost(c):
+    await found_without_syncing_1(c)
+    disks = {id: c.copy_disk(id) for id in (2, 3)}
+    c.wipe(2)
+    c.wipe(3)
+    await start(c, 1, 2, 3)
+    assert await stays_leaderless(c) and not c.reached["failed founding"]
+    for id, disk in disks.items():
+        c.put_disk(id, disk)
+
+
+@scenario(leader=None)
+async def test_a_founder_that_never_synced_keeps_its_seat_in_a_cluster_that_has_grown(c):
+    await found_without_syncing_1(c)
+    for id in 4, 5:
+        await c[2].add_observer(id, await c.add(id))
+        await c[2].promote(id)
+        await c[id].sync()
+    await c[4].sync()
+    crash(c, 4, 5)
+    c.wipe(2)
+    c.wipe(3)
+    await start(c, 1, 2, 3)
+    await asyncio.sleep(3)
+    await start(c, 4, 5)
+    await c.write(4, timeout=60)

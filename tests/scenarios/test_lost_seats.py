@@ -11,6 +11,7 @@ from support.schedules import (
     cut,
     grow,
     require_exposed,
+    require_held_back,
     scenario,
     stall_first_greeting,
     start,
@@ -109,11 +110,11 @@ async def test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_
     crash(c, 1, 3, 4, 5)
     c.put_disk(3, old)
     await start(c, 1, 2, 3)
-    await require_exposed(c, 2)
+    await require_held_back(c, 2)
 
 
 @scenario(voters=2, observers=1)
-async def test_a_copy_from_before_its_pin_is_exposed_after_its_id_is_removed(c):
+async def test_a_copy_from_before_its_pin_elects_nobody_after_its_id_is_removed(c):
     old = await replace_3_behind_the_back_of_2(c)
     await c[1].remove(3)
     await c.write(1)
@@ -125,18 +126,18 @@ async def test_a_copy_from_before_its_pin_is_exposed_after_its_id_is_removed(c):
     await asyncio.sleep(2)
     assert 1 in c.context(3).heard
     await c.start(2)
-    await require_exposed(c, 2)
+    await require_held_back(c, 2)
 
 
 @scenario(voters=2, observers=1)
-async def test_a_copy_from_before_its_pin_is_exposed_while_its_successor_holds_the_links(c):
+async def test_a_copy_elects_nobody_while_its_successor_holds_the_links(c):
     old = await replace_3_behind_the_back_of_2(c)
     await c.start_twin(3, old)
     await asyncio.sleep(2)
     assert "another process" in c[twin_of(3)].status().problem
     cut(c, 2, 1, 3, 4, 5)
     await c.start(2)
-    await require_exposed(c, 2)
+    await require_held_back(c, 2)
     c.kill(twin_of(3))
     c.heal()
 
@@ -176,12 +177,12 @@ async def test_meeting_a_successor_does_not_hide_a_copy_from_before_its_pin(c, m
         crash(c, 2)
     c.put_disk(3, old)
     await start(c, 2, 3)
-    await require_exposed(c, 2)
+    await (require_held_back if meets_successor else require_exposed)(c, 2)
     await start(c, 1, 4, 5)
 
 
 @scenario(voters=1)
-async def test_a_witness_that_has_applied_a_removal_exposes_a_copy_that_it_never_met(c):
+async def test_a_witness_that_has_applied_a_removal_holds_back_a_copy_that_it_never_met(c):
     old = c.copy_disk(1)
     await grow(c, 2, 3)
     await c[2].remove(1)
@@ -195,14 +196,14 @@ async def test_a_witness_that_has_applied_a_removal_exposes_a_copy_that_it_never
     assert c.identity(1).directory in c.store(4).applied.membership.dropped
     c.lists[1] = [1, 2, 3, 4]
     await c.start(1)
-    await require_exposed(c, 1)
+    await require_held_back(c, 1)
     crash(c, 1)
     await start(c, 2, 3)
 
 
 @pytest.mark.parametrize("restarts", [False, True])
 @scenario(voters=2, observers=1)
-async def test_a_witness_whose_log_ends_at_the_pin_exposes_a_copy_from_before_it(c, restarts):
+async def test_a_witness_whose_log_ends_at_the_pin_holds_back_a_copy_from_before_it(c, restarts):
     old = c.copy_disk(3)
     await c[1].promote(3)
     await asyncio.sleep(6)
@@ -218,13 +219,13 @@ async def test_a_witness_whose_log_ends_at_the_pin_exposes_a_copy_from_before_it
     assert c.context(2).witness.sightings[3].applied >= c.acknowledged
     c.put_disk(3, old)
     await c.start(3)
-    await require_exposed(c, 2)
+    await require_held_back(c, 2)
     await start(c, 1, 4, 5)
 
 
 @pytest.mark.parametrize("relinks", [True, False])
 @scenario(voters=3, observers=1)
-async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks):
+async def test_a_witness_tells_of_a_commit_that_it_learns_while_linked(c, relinks):
     await asyncio.sleep(1)
     crash(c, 2, 4)
     old = c.copy_disk(3)
@@ -242,9 +243,9 @@ async def test_a_witness_tells_of_a_drop_that_it_learns_while_linked(c, relinks)
         c.network.reset(3)
     await asyncio.sleep(10)
     assert 4 in c.context(3).heard
-    assert c.context(4).witness.drop_of(3, c.identity(3).directory)
+    assert c.identity(3).directory in c.store(4).applied.membership.dropped
     await c.start(2)
-    await require_exposed(c, 2)
+    await require_held_back(c, 2)
     c.heal()
 
 
@@ -350,3 +351,22 @@ async def test_a_verdict_on_an_outdated_greeting_does_not_charge_a_voter(c, slow
     c.heal()
     await asyncio.sleep(3)
     assert not c.reached["old copy"], "charged after its pin"
+
+
+@scenario
+async def test_a_successor_that_was_not_yet_cleared_still_tells_what_is_committed(c):
+    await asyncio.sleep(2)
+    old = c.copy_disk(2)
+    crash(c, 3)
+    await grow(c, 4, 5)
+    await replace_disk(c, 2)
+    await c.write(2)
+    crash(c, 1, 2, 4, 5)
+    cut(c, 2, 1)  # so that its clearance takes a timeout
+    await start(c, 3, 2)
+    await asyncio.sleep(0.8)
+    c.put_disk(2, old)
+    c.heal()
+    await c.start(2)
+    await require_held_back(c, 3)
+    await start(c, 1, 4, 5)

@@ -1,16 +1,18 @@
 """A directory that has gone back in time looks sound to itself. Only a peer can tell it."""
 
 import asyncio
-from unittest.mock import patch
 
 import pytest
 from support.checked import twin_of
 from support.schedules import (
+    beyond_loopback,
     copy_2_in_mid_sync,
     crash,
     cut,
+    dropping,
     grow,
     require_exposed,
+    require_held_back,
     scenario,
     stall_first_greeting,
     start,
@@ -18,7 +20,7 @@ from support.schedules import (
 )
 
 from zabfast._identity import Fault
-from zabfast._protocol.admission import Admission
+from zabfast._protocol.messages import FollowerInfo
 
 
 async def new_epoch(c):
@@ -153,14 +155,14 @@ async def test_a_witness_that_crashes_soon_after_still_exposes_an_old_copy(c):
 
 @scenario(voters=1)
 async def test_an_old_copy_that_lists_only_itself_gives_other_machines_time_to_dial(c):
-    old, start_admission = c.copy_disk(1), Admission.start
+    old = c.copy_disk(1)
     await grow(c, 2, 3)
     await c.write(1)
     crash(c, 1)
     await asyncio.sleep(10)
     c.put_disk(1, old)
     c.lists[1] = [1]
-    with patch.object(Admission, "start", lambda self, _: start_admission(self, exposed=True)):
+    with beyond_loopback():
         await c.start(1)
     await require_exposed(c, 1)
 
@@ -259,3 +261,38 @@ async def test_a_copy_is_exposed_by_an_entry_that_it_had_logged_and_not_yet_appl
     await c.start(2)
     await require_exposed(c, 4)
     await start(c, 1, 3)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@scenario(voters=5)
+async def test_nobody_elects_a_log_that_lacks_what_a_peer_has_called_committed(c, restarts):
+    crash(c, 4, 5)
+    old = c.copy_disk(2)
+    await c.write(1)
+    await c[3].sync()
+    crash(c, 1, 2)
+    await c.start(4)
+    await asyncio.sleep(2)
+    crash(c, 3, *[4] * restarts)
+    c.put_disk(2, old)
+    await start(c, 2, 5, *[4] * restarts)
+    await require_held_back(c, 5)
+    assert "is committed, and no node here holds it" in c[5].status().problem
+    await start(c, 1, 3)
+
+
+@scenario
+async def test_a_copy_learns_from_the_leader_of_a_write_that_no_heartbeat_showed(c):
+    await asyncio.sleep(1)
+    old = c.copy_disk(2)
+    crash(c, 3)
+    await c.write(1)
+    crash(c, 2)
+    await asyncio.sleep(5)
+    c.put_disk(2, old)
+    with dropping(FollowerInfo):  # so that it hears the leader, and never catches up
+        await c.start(2)
+        await c.until(lambda: 1 in c.context(2).heard)
+        crash(c, 1)
+    await c.start(3)
+    await require_held_back(c, 3)

@@ -17,6 +17,7 @@ from support.schedules import (
 
 from zabfast import OutcomeUnknown, Stopped
 from zabfast._admin import seed
+from zabfast._driver.links import PeerLinks
 from zabfast._identity import Fault
 
 
@@ -326,3 +327,27 @@ async def test_a_copy_that_was_cleared_loses_its_vote_once_the_original_shows_mo
     assert c.identity(twin).fault is Fault.OUTDATED
     c.kill(twin)
     await start(c, 1, 2, 3)
+
+
+@scenario(observers=1)
+async def test_a_late_testimony_from_the_cluster_before_a_recovery_is_ignored(c):
+    await asyncio.sleep(1)
+    stray, logged = foreigner_as(4), c[1].status().logged
+    crash(c, 1, 2, 3, 4)
+    c.put_disk(stray, c.copy_disk(4))
+    seed.recover(c.directory(1), None, c.random)
+    for host in 2, 3, 4:
+        c.wipe(host)
+    c.begin_era(1, [frame for frame in c.history() if frame.last <= logged])
+    c.before(PeerLinks, "on_link_up", lambda me, to: me.id == 4 and c.block(stray, to))
+    await start(c, 2, 3)
+    c.lists[stray] = [1, 2, 3]
+    await c.start(stray)
+    await asyncio.sleep(0.1)
+    await c.start(1)
+    await asyncio.sleep(0.4)
+    c.heal()
+    await asyncio.sleep(1)
+    c.kill(stray)
+    await c.write(1, timeout=60)
+    assert not c.reached["old copy"]

@@ -3,6 +3,7 @@
 import pytest
 from scenarios import (
     test_broadcast,
+    test_founding,
     test_lost_disks,
     test_lost_seats,
     test_old_copies,
@@ -22,6 +23,7 @@ from zabfast._protocol.broadcast import Broadcast
 from zabfast._protocol.clearance import Clearance
 from zabfast._protocol.context import Context
 from zabfast._protocol.follower import Follower
+from zabfast._protocol.founding import Founding
 from zabfast._protocol.history import History
 from zabfast._protocol.leader import Leader
 from zabfast._protocol.learner import Learner
@@ -147,14 +149,23 @@ BUGS = {
     ],
     "an old copy that its successor shields": [
         (Clearance, "_was_succeeded_by", "return has_pin and", "return False and"),
-        (Admission, "on_drop", "if drop", "if False and drop"),
+        (Witness, "hear_of_commit", "if is_ours", "if False"),
     ],
-    "an old copy from before its pin": [(Admission, "on_drop", "if drop", "if False and drop")],
+    "a commit that nobody passes on": [(Witness, "hear_of_commit", "if is_ours", "if False")],
+    "a refused node that is not told what is committed": [
+        (Admission, "on_verdict", "other.directory, committed", "other.directory, 0")
+    ],
+    "a testimony from another cluster that is believed": [
+        (Admission, "on_testimony", "self.is_foreign(testimony.cluster)", "False")
+    ],
+    "a blank node that forgets the cluster that it met": [
+        (Founding, "on_sight", "if current_epoch", "if False")
+    ],
+    "a founding that is given up although it may have finished": [
+        (Founding, "on_tick", "max(left, lost)", "left")
+    ],
     "a witness that tells only what it knew as it dialled": [
         (Witness, "testimony", "self.sightings.get(id), self._introduced.get(id)", "None, None")
-    ],
-    "a witness that tells of a drop only when a link opens": [
-        (Admission, "on_tick", "if is_unaware", "if False")
     ],
     "a witness that forgets a process which it refused": [
         (Admission, "meet", "self._witness.meet(id, other)", "pass")
@@ -163,7 +174,6 @@ BUGS = {
         (Context, "sighting", "synced, log.durable", "synced, 0")
     ],
     "a witness that overlooks currentEpoch": [(Context, "sighting", "durable.current_epoch", "0")],
-    "a drop that is believed before it commits": [(Witness, "drop_of", "[:-1]", "")],
     "a clone that takes the link": [
         (
             PeerLinks,
@@ -215,14 +225,25 @@ SCHEDULES = {
     "a barrier that misses an early commit": (
         test_broadcast.test_a_read_sees_a_write_that_only_its_follower_knows_to_be_committed
     ),
-    "an old copy from before its pin": (
+    "a commit that nobody passes on": (
         test_lost_seats.test_a_copy_from_before_its_pin_does_not_elect_a_node_that_missed_its_drop
     ),
     "a witness that tells only what it knew as it dialled": (
         test_old_copies.test_a_witness_tells_what_it_has_seen_during_a_slow_handshake
     ),
-    "a witness that tells of a drop only when a link opens": lambda: (
-        test_lost_seats.test_a_witness_tells_of_a_drop_that_it_learns_while_linked(relinks=False)
+    "a refused node that is not told what is committed": (
+        test_lost_seats.test_a_copy_elects_nobody_while_its_successor_holds_the_links
+    ),
+    "a testimony from another cluster that is believed": (
+        test_twins.test_a_late_testimony_from_the_cluster_before_a_recovery_is_ignored
+    ),
+    "a blank node that forgets the cluster that it met": lambda: (
+        test_founding.test_a_wiped_node_that_its_cluster_has_reached_never_founds_another(
+            restarts=False
+        )
+    ),
+    "a founding that is given up although it may have finished": (
+        test_founding.test_a_founder_that_never_synced_keeps_its_seat_in_a_cluster_that_has_grown
     ),
     "a witness that forgets a process which it refused": lambda: (
         test_twins.test_a_copy_that_was_cleared_loses_its_vote_once_the_original_shows_more(
@@ -234,9 +255,6 @@ SCHEDULES = {
     ),
     "a witness that overlooks currentEpoch": (
         test_old_copies.test_a_copy_from_the_middle_of_a_sync_is_exposed
-    ),
-    "a drop that is believed before it commits": (
-        test_lost_seats.test_a_drop_that_never_commits_costs_a_voter_nothing
     ),
     "currentEpoch saved before the history": cut_power_at_each_step_of_a_sync,
     "votes ranked by zxid alone": test_recovery.test_a_later_epoch_beats_a_longer_log,

@@ -76,6 +76,8 @@ def first_failing(runs):
         try:
             run()
         except (Exception, pytest.fail.Exception) as error:
+            if str(error).startswith("Timeout"):  # pytest's own, which shows nothing
+                raise
             print(f"caught by {run}: {error!r:.150}")
             return run
     return None

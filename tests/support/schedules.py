@@ -12,6 +12,7 @@ from support.checked import CheckedCluster
 from zabfast import ZabError
 from zabfast._driver.links import PeerLinks
 from zabfast._protocol import follower, learner
+from zabfast._protocol.admission import Admission
 from zabfast._protocol.messages import NewLeader, Role
 
 
@@ -106,10 +107,26 @@ async def stays_leaderless(c, seconds=5):
     )
 
 
-async def require_exposed(c, host):
+async def put_to_the_test(c, host):
     """It has time to serve a read and a write, which the cluster's own checks would judge."""
-    await asyncio.gather(attempt(c.read(host, 5)), attempt(c.write(host, timeout=5)))
+    return await asyncio.gather(attempt(c.read(host, 5)), attempt(c.write(host, timeout=5)))
+
+
+async def require_exposed(c, host):
+    await put_to_the_test(c, host)
     assert c.reached["old copy"]
+
+
+async def require_held_back(c, host):
+    """It knows of a commit that its log lacks, and so does not lead."""
+    assert await put_to_the_test(c, host) == [None, None]
+    assert c.context(host).witness.committed > c.store(host).tail.zxid
+
+
+def beyond_loopback():
+    """A context in which nodes start as if other machines could reach them."""
+    start_admission = Admission.start
+    return patch.object(Admission, "start", lambda self, _: start_admission(self, exposed=True))
 
 
 @contextmanager

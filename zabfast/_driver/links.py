@@ -13,7 +13,7 @@ from zabfast._address import split_address
 from zabfast._driver.drift import DriftGuard
 from zabfast._driver.host import Host
 from zabfast._driver.traffic import Traffic
-from zabfast._identity import Drop, Introduction
+from zabfast._identity import Introduction
 from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
@@ -116,8 +116,8 @@ class PeerLinks:
     def is_clone(self, peer: int, newcomer: Introduction) -> bool:
         return self._peer.admission.is_clone(peer, newcomer)
 
-    def drop_of(self, peer: int, newcomer: Introduction) -> Drop | None:
-        return self._peer.admission.drop_of(peer, newcomer)
+    def committed(self) -> int:
+        return self._peer.admission.committed
 
     async def is_alive(self, peer: int) -> bool:
         if self._links[peer].version == 1:
@@ -130,14 +130,14 @@ class PeerLinks:
     def on_clone(self) -> None:
         self._handle(self._peer.admission.on_clone)
 
-    def on_drop(self, peer: int, drop: Drop) -> None:
-        self._handle(self._peer.admission.on_drop, peer, drop)
+    def on_verdict(self, other: Introduction, committed: int) -> None:
+        self._handle(self._peer.admission.on_verdict, other, committed)
 
     def on_peer_down(self, peer: int) -> None:
         self._handle(self._peer.on_peer_down, peer)
 
-    def on_link_up(self, peer: int, other: Introduction | None) -> None:
-        self._handle(self._peer.on_link_up, peer, other)
+    def on_link_up(self, peer: int) -> None:
+        self._handle(self._peer.on_link_up, peer, self._links[peer].version)
         self._on_change()
 
     def on_link_down(self, peer: int) -> None:

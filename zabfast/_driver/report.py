@@ -8,11 +8,11 @@ from zabfast._identity import Disk, Fault
 from zabfast._membership import Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.histogram import Histogram
-from zabfast._native.wire.zxid import counter_of, epoch_of
+from zabfast._native.wire.zxid import counter_of, epoch_of, show
 from zabfast._protocol import electorate
 from zabfast._protocol.clock import SECOND
 from zabfast._protocol.context import Context
-from zabfast._protocol.messages import Notification, Role
+from zabfast._protocol.messages import Notification, Role, Willingness
 from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast.config import Config
@@ -21,6 +21,10 @@ from zabfast.status import Distribution, PeerStatus, Status
 
 log = logging.getLogger("zabfast")
 
+_REACHED = (
+    "A cluster has reached this node before, so it waits for that one. If all its disks are lost,"
+    " restore a backup, or run `zabfast init DIR` on a majority to begin with no data"
+)
 _RECOVER = (
     "If no majority of the disks is left, stop every node, run `zabfast recover DIR` on the best"
     " survivor, and start the others blank"
@@ -40,6 +44,10 @@ _SKEW_SECONDS = 2  # and a timeout, by which a reading may be late
 
 def distribution(histogram: Histogram) -> Distribution:
     return Distribution(histogram.counts, histogram.total)
+
+
+def _in_brackets(causes: list[str]) -> str:
+    return f" ({', '.join(causes)})" if causes else ""
 
 
 class Report:
@@ -175,7 +183,7 @@ class Report:
             if not self._health.is_fit(id):
                 cause = self._own_disk() if id == me else self._peer_problem(id)
                 unfit.append(f"{id}: {cause or 'not in step with the leader yet'}")
-        return f" ({', '.join(unfit)})" if unfit else ""
+        return _in_brackets(unfit)
 
     # Clocks
 
@@ -293,15 +301,19 @@ class Report:
         if joins and (own := self._why_no_vote(self._id, me, "this node's")):
             causes.append(f"{self._id}: {own}")
 
+        is_barred = self._context.log.identity.was_reached and me.founder is Willingness.UNWILLING
+        if is_barred and not (membership.is_founded or joins):
+            return f"no leader{_in_brackets(causes)}. {_REACHED}"
         verdict = "no quorum"
-        if reachable >= majority(len(voters)):
+        if all(electorate.lacks(each, me.committed) for each in (me, *heard.values())):
+            causes.append(f"entry {show(me.committed)} is committed, and no node here holds it")
+        elif reachable >= majority(len(voters)):
             followed = {each.vote for each in heard.values() if each.role is Role.FOLLOWING}
             if unseen := [id for id in others if id in followed and id not in heard]:
                 verdict = f"cut off from leader {unseen[0]}"
             elif not causes:
                 verdict = "electing a leader"
-        detail = f" ({', '.join(causes)})" if causes else ""
-        summary = f"{verdict}: {reachable} of {len(voters)} voters reachable{detail}"
+        summary = f"{verdict}: {reachable} of {len(voters)} voters reachable{_in_brackets(causes)}"
         remedy = self._remedy(me, bool(joins)) if verdict == "no quorum" else None
         return f"{summary}. {remedy}" if remedy else summary
 

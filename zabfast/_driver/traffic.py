@@ -10,7 +10,7 @@ from zabfast._native.wire.inbox import pack
 from zabfast._native.wire.mark import Mark, pack_mark
 from zabfast._net.link import Link
 from zabfast._protocol import wire1
-from zabfast._protocol.messages import Message
+from zabfast._protocol.messages import Message, Testimony
 from zabfast._protocol.peer import Peer
 from zabfast.errors import ProtocolError
 
@@ -27,7 +27,8 @@ class Traffic:
         self._links, self._on_message, self._on_error = links, on_message, on_error
 
     def send(self, to: int, message: Message) -> None:
-        if link := self._links.get(to):
+        link = self._links.get(to)
+        if link and (link.version > 1 or type(message) is not Testimony):
             encoded = _encode(message if link.version > 1 else wire1.downgrade(message))
             link.channel.write(pack(encoded))
 

@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from zabfast._identity import Drop, Introduction
+from zabfast._identity import Introduction
 from zabfast._membership import FORMAT, Id, Natural
 from zabfast._native.wire.inbox import pack
 from zabfast._net.channel import Channel, Steps
@@ -49,7 +49,7 @@ class Verdict(msgspec.Struct, tag=True, frozen=True):
     refusal: str | None = None
     clone: bool = False
     """The refused node's directory is also in use by another start, which still lives."""
-    drop: Drop | None = None
+    committed: Natural = 0
 
 
 T = TypeVar("T", Hello, Proof, Verdict)

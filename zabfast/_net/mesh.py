@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from zabfast._identity import Drop, Introduction
+from zabfast._identity import Introduction
 from zabfast._net.credentials import Credentials, Purpose
 from zabfast._net.dialler import Dialler
 from zabfast._net.handshake import Hello, Speaker, Verdict, exchange_verdicts, node_hello, quote
@@ -35,14 +35,14 @@ class Listener(Speaker, Protocol):
 
     def prefers(self, peer: int, newcomer: Introduction) -> bool: ...
     def is_clone(self, peer: int, newcomer: Introduction) -> bool: ...
-    def drop_of(self, peer: int, newcomer: Introduction) -> Drop | None: ...
+    def committed(self) -> int: ...
     async def is_alive(self, peer: int) -> bool:
         """Whether the process behind that peer's link answers, before the link closes."""
 
     def on_clone(self) -> None: ...
-    def on_drop(self, peer: int, drop: Drop) -> None: ...
+    def on_verdict(self, other: Introduction, committed: int) -> None: ...
     def on_peer_down(self, peer: int) -> None: ...
-    def on_link_up(self, peer: int, other: Introduction | None) -> None: ...
+    def on_link_up(self, peer: int) -> None: ...
     def on_link_down(self, peer: int) -> None: ...
     def reader(self, peer: int, link: Link) -> Callable[[], None]:
         """What to call whenever bytes have arrived on that link."""
@@ -164,15 +164,14 @@ class Mesh:
     async def _admit(self, link: Link, hello: Hello, dialler: int) -> None:
         """Make this the link to a peer that has proved itself, unless either side refuses."""
         async with asyncio.timeout(self._patience):
-            mine, other = await self._judge(hello), hello.introduction
-            mine = replace(mine, drop=other and self._listener.drop_of(hello.node, other))
+            mine = replace(await self._judge(hello), committed=self._listener.committed())
             if mine.refusal:
                 self._log.write(
                     f"node {self._config.id} refuses a node {hello.node}: {mine.refusal}"
                 )
             theirs = await link.run(exchange_verdicts(link.channel, link.version, mine))
-        if theirs.drop:
-            self._listener.on_drop(hello.node, theirs.drop)
+        if hello.introduction:
+            self._listener.on_verdict(hello.introduction, theirs.committed)
         if theirs.clone:
             self._listener.on_clone()
         if refusal := mine.refusal or (theirs.refusal and f"refused: {quote(theirs.refusal)}"):
@@ -212,7 +211,7 @@ class Mesh:
         self.links[peer] = link
         self._origins[peer] = _Origin(hello, dialler, self._sockets.time())
         self.problems.pop(peer, None)
-        self._listener.on_link_up(peer, hello.introduction)
+        self._listener.on_link_up(peer)
         if not link.closed:
             link.channel.admit_marks()
             link.attach(self._listener.reader(peer, link), partial(self._on_close, peer))

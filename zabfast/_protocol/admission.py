@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable
 
-from zabfast._identity import Drop, Fault, Introduction
-from zabfast._membership import NO_DIRECTORY, Membership
-from zabfast._native.broadcast.quorum import majority
+from zabfast._identity import Fault, Introduction
+from zabfast._membership import Membership
 from zabfast._protocol import electorate
 from zabfast._protocol.context import Context
-from zabfast._protocol.messages import Testimony
+from zabfast._protocol.founding import Founding
+from zabfast._protocol.messages import Notification, Testimony
 from zabfast._protocol.ports import Callback
 from zabfast.errors import Stopped
 
@@ -35,10 +35,10 @@ class Admission:
     """`on_change` is called when this node starts or stops counting. `look` ends its role."""
 
     def __init__(self, context: Context, on_change: Callback, look: Callable[[str], None]) -> None:
-        self._context, self._on_change, self._look = context, on_change, look
+        self._context, self._on_change = context, on_change
         self._log, self._history = context.log, context.history
         self._witness, self._clearance = context.witness, context.clearance
-        self._directories: dict[int, int] = {}  # behind each link that can carry a testimony
+        self._founding = Founding(context, look)
 
     def start(self, exposed: bool) -> None:
         context, identity = self._context, self._log.identity
@@ -57,12 +57,8 @@ class Admission:
 
     def on_tick(self) -> None:
         self._witness.on_tick()
-        for id, news in self._context.heard.items():
-            is_unaware = not news.fault and news.directory not in news.membership.dropped
-            if is_unaware and self._witness.drop_of(id, news.directory):
-                self._testify(id)
         self._watch_clearance(self._clearance.on_tick)
-        self._review_founding()
+        self._founding.on_tick()
 
     def _watch_clearance(self, step: Callback) -> None:
         cleared = self._clearance.cleared
@@ -97,36 +93,35 @@ class Admission:
         if self.is_foreign(other.cluster):
             self._meet_foreigner(id, other)
         else:
+            self._founding.on_sight(other.durable.current_epoch)
             self._witness.meet(id, other)
-            self._testify(id)  # to whoever holds the link, which may lack what this one has
-            self.on_testimony(id, Testimony(other.sighting, None, None))
+            self.testify(id)  # to whoever holds the link, which may lack what this one has
+            self.on_testimony(id, Testimony(other.cluster, other.sighting))
 
-    def on_link_up(self, id: int, other: Introduction) -> None:
-        self._directories[id] = other.directory
-        self._testify(id)
+    def hear(self, id: int, news: Notification) -> None:
+        self._founding.on_sight(news.current_epoch)
+        self._witness.see(id, news)
+        if not news.fault:
+            self._witness.hear_of_commit(news.cluster, news.directory, news.committed)
 
-    def on_link_down(self, id: int) -> None:
-        self._directories.pop(id, None)
-
-    def _testify(self, id: int) -> None:
-        if id in self._directories:
-            news = self._context.heard.get(id)  # it may have drawn a new id on this link
-            directory = news.directory if news else self._directories[id]
-            self._context.links.send(id, self._witness.testimony(id, directory))
+    def testify(self, id: int) -> None:
+        self._context.links.send(id, self._witness.testimony(id))
 
     def on_testimony(self, witness: int, testimony: Testimony) -> None:
+        if self.is_foreign(testimony.cluster):  # we were blank when the link opened
+            return
         lost = self._clearance.accusation(testimony.sighting)
         if lost := lost or self._clearance.shortfall(testimony.introduced):
             self._outdate(f"runs on an old copy of its directory: node {witness} remembers {lost}")
-        elif testimony.drop:
-            self.on_drop(witness, testimony.drop)
 
-    def drop_of(self, id: int, newcomer: Introduction) -> Drop | None:
-        return self._witness.drop_of(id, newcomer.directory)
+    @property
+    def committed(self) -> int:
+        """For a peer that may be refused, and so never hear a notification."""
+        return 0 if self._log.identity.fault else self._witness.committed
 
-    def on_drop(self, witness: int, drop: Drop) -> None:
-        if drop.directory == self._log.identity.directory and self._log.tail.zxid < drop.below:
-            self._outdate(f"runs on a directory that has lost its seat, as node {witness} knows")
+    def on_verdict(self, other: Introduction, committed: int) -> None:
+        self._witness.hear_of_commit(other.cluster, other.directory, committed)
+        self._changed()
 
     def _outdate(self, cause: str) -> None:
         if self._log.identity.fault in (None, Fault.DAMAGED):  # a sync would clear the second
@@ -177,33 +172,8 @@ class Admission:
         never_changed = tail.membership.members == founders.members and not tail.membership.retired
         if identity.founded_alone and never_changed and other.is_member:
             self._halt(Fault.USURPER, _FINAL[Fault.USURPER])
-        elif founders.pins.get(id) == other.directory and self._is_founding():
-            # Our first epoch needs a promise from that founder, which it can now never give.
-            self._start_over(f"founder {id} has joined another cluster")
-
-    # Foundings that cannot finish, as when two began at once
-
-    def _is_founding(self) -> bool:
-        identity, tail = self._log.identity, self._log.tail
-        has_history = identity.current_epoch or tail.zxid or identity.fault
-        return bool(identity.cluster and tail.membership.pins and not has_history)
-
-    def _review_founding(self) -> None:
-        context, founders = self._context, self._log.tail.membership
-        if not self._is_founding() or any(each.current_epoch for each in context.heard.values()):
-            return
-        nodes = context.heard | {context.id: context.notification()}
-        pins = {id: pin for id, pin in founders.pins.items() if pin != NO_DIRECTORY}
-        if len(pins) > 1 and pins.keys() <= nodes.keys():  # so no history is merely out of reach
-            left = sum(nodes[id].directory == pin for id, pin in pins.items())
-            if left < majority(len(founders.voters)):
-                self._start_over("too few of the founders' directories are left")
-
-    def _start_over(self, reason: str) -> None:
-        self._context.driver.trace("failed founding")
-        self._witness.forget()
-        self._history.start_over(self._context.driver.random_id())
-        self._look(reason)
+        else:
+            self._founding.meet_foreigner(id, other)
 
     # Memberships
 

@@ -49,7 +49,11 @@ class Clearance:
     def shortfall(self, sighting: Sighting | None) -> str | None:
         """What any process has shown of our directory, if we lack it now. It may be our clone."""
         identity = self._log.identity
-        if sighting is None or sighting.directory != identity.directory:
+        if sighting is None:
+            return None
+        # Each copy from before an upgrade draws an id of its own, and nothing pins one yet.
+        is_unpinned = identity.format_1_voter and self._log.tail.membership.format == 1
+        if sighting.directory != identity.directory and not is_unpinned:
             return None
         return _shortfall(sighting, identity, self._log.tail.zxid)
 

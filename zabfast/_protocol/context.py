@@ -97,6 +97,8 @@ class Context:
             self.id in self.settings.listed.voters,
             self._in_step,
             log.disk,
+            self.witness.committed,
+            identity.abandoned,
         )
 
     def sighting(self) -> Sighting:
@@ -113,6 +115,11 @@ class Context:
         if identity.cluster:
             return Willingness.WITH_MAJORITY if identity.founders else Willingness.UNWILLING
         # A cluster within reach may be the one whose member this node was, before a wipe.
-        if any(each.cluster and each.membership.is_founded for each in self.heard.values()):
+        histories = [each for each in self.heard.values() if each.cluster]
+        if any(each.membership.is_founded for each in histories):
             return Willingness.UNWILLING
-        return Willingness.WITH_MAJORITY if self.log.initialized else Willingness.WITH_ALL
+        if self.log.initialized:
+            return Willingness.WITH_MAJORITY
+        # So may one that has gone again. Then it takes an operator's word, which a seed is too.
+        is_barred = identity.was_reached and not histories
+        return Willingness.UNWILLING if is_barred else Willingness.WITH_ALL

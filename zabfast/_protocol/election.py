@@ -73,7 +73,7 @@ class Election(RoleState):
         rivals = [
             (each.rank, id)
             for id, each in looking.items()
-            if each.vote == id and each.rank >= me.rank
+            if each.vote == id and each.rank >= me.rank and not electorate.lacks(each, me.committed)
         ]
         no_better = {id: each for id, each in looking.items() if each.rank <= me.rank}
         if self._may_stand(me) and electorate.elects(me, no_better | {context.id: me}):
@@ -114,6 +114,8 @@ class Election(RoleState):
     def _may_follow(self, me: Notification, other: Notification) -> bool:
         """A leader's own word is enough, since discovery checks it."""
         if other.role is not Role.LEADING or 0 < other.epoch < me.accepted_epoch:
+            return False
+        if electorate.lacks(other, me.committed):
             return False
         # Judged by its membership, since ours may lack the entry that admitted us.
         id, membership = self._context.id, other.membership

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from zabfast._membership import NO_DIRECTORY, Membership
 from zabfast._native.broadcast.quorum import majority
+from zabfast._native.wire.zxid import epoch_of
 from zabfast._protocol.messages import Notification, Willingness
 
 Backers = Mapping[int, Notification]
@@ -31,10 +32,18 @@ def is_majority(membership: Membership, backers: Backers) -> bool:
     return counted >= majority(len(membership.voters))
 
 
+def lacks(node: Notification, committed: int) -> bool:
+    """Every rightful leader holds every commit. So only an old copy's vote could elect this one."""
+    if node.established:  # its log may have grown since it spoke
+        return node.epoch < epoch_of(committed)
+    return node.logged < committed
+
+
 def may_stand(id: int, me: Notification) -> bool:
     if not me.membership.is_founded:
         return me.sound and me.founder is not Willingness.UNWILLING
-    return counts(me.membership, id, me) and me.logged >= me.membership.inherited
+    is_whole = me.logged >= me.membership.inherited and not lacks(me, me.committed)
+    return counts(me.membership, id, me) and is_whole
 
 
 def elects(candidate: Notification, backers: Backers) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.mark import Mark
 from zabfast._native.wire.zxid import show
+from zabfast._protocol import electorate
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.learner import Learner
@@ -53,6 +54,8 @@ class Follower(RoleState):
         leader = self._context.heard.get(self.leader)
         if leader is None or leader.role is not m.Role.LEADING:
             self.end(Look(f"leader {self.leader} {'stepped down' if leader else 'is gone'}"))
+        elif electorate.lacks(leader, self._context.witness.committed):
+            self.end(Look(f"leader {self.leader} lacks a committed entry"))
 
     def on_frame(self, sender: int, frame: Frame) -> None:
         self._refuse_unmatched(sender, f"proposal {show(frame.first)}")

@@ -12,6 +12,8 @@ from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import epoch_of, show
 from zabfast._protocol.ports import Callback, SnapshotWriter, Store
 
+_MAX_ABANDONED = 8
+
 
 class BrokenInvariant(Exception):
     """Not `assert`, which `python -O` would remove."""
@@ -97,8 +99,18 @@ class History:
         identity = self._store.identity
         if identity.current_epoch or self._store.tail.zxid:
             raise BrokenInvariant("a directory with a history cannot leave its cluster")
-        blank = replace(identity, directory=directory, cluster=0, founders=None)
-        self._store.save(replace(blank, sightings={}, introduced={}))
+        abandoned = (*identity.abandoned, identity.directory)[-_MAX_ABANDONED:]
+        self._store.save(
+            replace(identity, directory=directory, cluster=0, founders=None, abandoned=abandoned)
+        )
 
-    def remember(self, sightings: dict[int, Sighting], introduced: dict[int, Sighting]) -> None:
-        self._store.save(replace(self._store.identity, sightings=sightings, introduced=introduced))
+    def note_reached(self) -> None:
+        self._store.save(replace(self._store.identity, was_reached=True))
+
+    def remember(
+        self, sightings: dict[int, Sighting], introduced: dict[int, Sighting], committed: int
+    ) -> None:
+        identity = self._store.identity
+        self._store.save(
+            replace(identity, sightings=sightings, introduced=introduced, committed=committed)
+        )

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from zabfast._client_sessions import Roll
-from zabfast._identity import Disk, Drop, Fault, Sighting
+from zabfast._identity import Disk, Fault, Sighting
 from zabfast._membership import Epoch, Id, Membership, Natural
 from zabfast._summary import Digests, LogSummary, Opening
 
@@ -66,6 +66,8 @@ class Notification(Message, tag=20, frozen=True):
 
     in_step: bool = False  # an established leader, or synced with one
     disk: Disk = Disk.SOUND
+    committed: Natural = 0  # as far as it knows, even if only from a peer
+    abandoned: tuple[Natural, ...] = ()
     wall: Microseconds = 0  # its own clock, as it sent this
     time: Microseconds = 0  # likewise, replicated time
 
@@ -86,9 +88,9 @@ class Notification(Message, tag=20, frozen=True):
 class Testimony(Message, tag=24, frozen=True):
     """What the sender remembers of the receiver's id. It is the first message on a link."""
 
+    cluster: Natural
     sighting: Sighting | None
-    introduced: Sighting | None
-    drop: Drop | None
+    introduced: Sighting | None = None
 
 
 # Discovery

@@ -2,7 +2,6 @@
 
 import logging
 
-from zabfast._identity import Introduction
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.context import Context
 from zabfast._protocol.election import Election
@@ -53,15 +52,14 @@ class Peer:
 
     # Events
 
-    def on_link_up(self, id: int, other: Introduction | None) -> None:
+    def on_link_up(self, id: int, wire: int) -> None:
         """Neither end speaks before it has weighed the other's testimony. Wire 1 has none."""
-        if other:
-            self.admission.on_link_up(id, other)
+        if wire > 1:
+            self.admission.testify(id)
         else:
             self._greet(id)
 
     def on_link_down(self, id: int) -> None:
-        self.admission.on_link_down(id)
         self._context.linked.discard(id)
         self._context.heard.pop(id, None)
         self._context.clock.forget(id)
@@ -103,7 +101,7 @@ class Peer:
         else:
             context.heard[sender] = news
             context.clock.hear(sender, news, is_leader=sender == self.role.leader)
-            context.witness.see(sender, news)
+            self.admission.hear(sender, news)
         self.role.on_news(sender)
         self.admission.excuse(sender)
         if sender == self.role.leader:

@@ -1,7 +1,7 @@
 """The file `initialize`: an operator's word that a mere majority may found a cluster.
 
-It names one directory id, and goes when that directory joins a cluster. So a copy of this file
-alone, left in an image or a config, cannot let wiped nodes found a cluster again.
+It names one directory id, and goes when that directory joins a cluster, or first meets one. So a
+copy of this file alone, left in an image or a config, cannot let wiped nodes found a cluster again.
 """
 
 from contextlib import closing

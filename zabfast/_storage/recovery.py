@@ -246,6 +246,7 @@ def _replace(directory: Directory, known: State, random: Random) -> State:
         cluster=known.identity.cluster,
         sightings=known.identity.sightings,
         introduced=known.identity.introduced,
+        committed=known.identity.committed,
         fault=Fault.DAMAGED,
     )
     fresh = msgspec.structs.replace(fresh, identity=identity)

@@ -133,8 +133,10 @@ class Store:
         if identity.founders != old.founders:
             founders = identity.founders or self._listed
             self.tail, self.applied = self.tail.under(founders), self.applied.under(founders)
-        if identity.cluster != old.cluster:
+        if (identity.cluster, identity.was_reached) != (old.cluster, old.was_reached):
+            self._watch.initialized = None  # the operator did not know of this cluster
             self._journal.run(partial(initialize.remove, self._directory))
+        if identity.cluster != old.cluster:
             self._start_segment()  # which names the cluster
         elif identity != old:
             self._write_state()

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from itertools import count
 
+_MAX_TURNS_AT_ONE_TIME = 1_000_000
+
 
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
@@ -13,6 +15,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self.now = 0.0
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
+        self._turns = 0  # since time last passed
         self._selector = self  # the base class waits by calling its selector's `select`
 
     def time(self) -> float:
@@ -23,6 +26,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
         heapq.heappush(self._events, (self.now + delay, next(self._order), event))
 
     def select(self, timeout: float | None) -> list[object]:
+        self._turns = self._turns + 1 if timeout == 0 else 0
+        if self._turns == _MAX_TURNS_AT_ONE_TIME:
+            raise RuntimeError("simulated time cannot pass: a task or a callback never waits")
         deadline = self.now + (math.inf if timeout is None else timeout)
         if self._events and self._events[0][0] <= deadline:
             self.now, _, event = heapq.heappop(self._events)
