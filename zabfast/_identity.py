@@ -47,6 +47,7 @@ class Sighting(msgspec.Struct, array_like=True, frozen=True):
     applied: Natural
     current_epoch: Epoch = 0
     logged: Natural = 0
+    format_1_voter: bool = False
 
     @property
     def history(self) -> tuple[int, int, int]:

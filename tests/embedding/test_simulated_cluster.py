@@ -1,5 +1,6 @@
 """zabfast.testing.Cluster, as a user with a Replicated class meets it."""
 
+import asyncio
 import itertools
 
 import pytest
@@ -64,3 +65,14 @@ def test_a_sound_class_passes_and_a_seed_repeats_its_run():
 def test_a_faulty_class_is_reported_by_field(machine, message):
     with pytest.raises(Divergence, match=message):
         Cluster(machine).run(fill)
+
+
+def test_a_task_that_never_waits_is_reported(monkeypatch):
+    monkeypatch.setattr("zabfast.testing._loop._MAX_TURNS_AT_ONE_TIME", 1000)
+
+    async def spin(cluster):
+        while True:
+            await asyncio.sleep(0)
+
+    with pytest.raises(RuntimeError, match="simulated time cannot pass"):
+        Cluster(Sound).run(spin)

@@ -9,6 +9,7 @@ from support.schedules import (
     beyond_loopback,
     crash,
     cut,
+    damage_last_write,
     dropping,
     grow,
     scenario,
@@ -191,12 +192,18 @@ async def test_a_first_start_does_not_make_up_an_operator_s_word(c):
 
 
 @pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("damaged", [False, True])
 @scenario(voters=1)
-async def test_a_wiped_node_that_its_cluster_has_reached_never_founds_another(c, restarts):
-    await grow(c, 2, 3)
-    crash(c, 3)
+async def test_a_wiped_node_that_a_member_has_reached_never_founds(c, restarts, damaged):
+    await grow(c, 2, 3, 4, 5)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 2, 3, 4, 5)
     c.wipe(1)
     c.lists[1] = [1]
+    if damaged:
+        damage_last_write(c, 2)
+    await c.start(2)
     with beyond_loopback():
         await c.start(1)
     await asyncio.sleep(3)

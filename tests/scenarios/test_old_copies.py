@@ -9,10 +9,8 @@ from support.schedules import (
     copy_2_in_mid_sync,
     crash,
     cut,
-    dropping,
     grow,
     require_exposed,
-    require_held_back,
     scenario,
     stall_first_greeting,
     start,
@@ -20,7 +18,6 @@ from support.schedules import (
 )
 
 from zabfast._identity import Fault
-from zabfast._protocol.messages import FollowerInfo
 
 
 async def new_epoch(c):
@@ -241,58 +238,40 @@ async def test_a_witness_tells_of_a_start_that_it_saw_during_a_slow_handshake(c,
     await start(c, 1, 2)
 
 
-@scenario(voters=5)
-async def test_a_copy_is_exposed_by_an_entry_that_it_had_logged_and_not_yet_applied(c):
-    await asyncio.sleep(1)
-    old = c.copy_disk(2)
-    cut(c, 1, 4, 5)
+async def commit_unheard(c):
+    """Node 4 sees node 2 log a write, but never hears that it has committed. Nodes 1 to 3 stop."""
+    crash(c, 5)
+    cut(c, 1, 4)
     c.block(2, 1)
     c.block(3, 1)
     write = c.write(1)
     await c.until(lambda: c.store(2).durable == c.store(1).tail.zxid > c.store(1).applied.zxid)
     await asyncio.sleep(0.3)
-    c.block(1, 2)  # so the commit never reaches it
-    c.block(1, 3)
+    cut(c, 4, 2, 3)
     c.network.set_blocked(c.network.blocked - {(2, 1), (3, 1)})
     await write
     crash(c, 1, 2, 3)
     c.heal()
+
+
+@scenario(voters=5)
+async def test_a_copy_is_exposed_by_an_entry_that_it_had_logged_and_not_yet_applied(c):
+    await asyncio.sleep(1)
+    old = c.copy_disk(2)
+    await commit_unheard(c)
     c.put_disk(2, old)
-    await c.start(2)
+    await start(c, 2, 5)
     await require_exposed(c, 4)
     await start(c, 1, 3)
 
 
-@pytest.mark.parametrize("restarts", [False, True])
 @scenario(voters=5)
-async def test_nobody_elects_a_log_that_lacks_what_a_peer_has_called_committed(c, restarts):
-    crash(c, 4, 5)
-    old = c.copy_disk(2)
-    await c.write(1)
-    await c[3].sync()
-    crash(c, 1, 2)
-    await c.start(4)
-    await asyncio.sleep(2)
-    crash(c, 3, *[4] * restarts)
-    c.put_disk(2, old)
-    await start(c, 2, 5, *[4] * restarts)
-    await require_held_back(c, 5)
-    assert "is committed, and no node here holds it" in c[5].status().problem
-    await start(c, 1, 3)
-
-
-@scenario
-async def test_a_copy_learns_from_the_leader_of_a_write_that_no_heartbeat_showed(c):
+async def test_a_witness_exposes_a_copy_that_it_has_no_link_to_through_their_candidate(c):
     await asyncio.sleep(1)
     old = c.copy_disk(2)
-    crash(c, 3)
-    await c.write(1)
-    crash(c, 2)
-    await asyncio.sleep(5)
+    await commit_unheard(c)
+    cut(c, 2, 4)
     c.put_disk(2, old)
-    with dropping(FollowerInfo):  # so that it hears the leader, and never catches up
-        await c.start(2)
-        await c.until(lambda: 1 in c.context(2).heard)
-        crash(c, 1)
-    await c.start(3)
-    await require_held_back(c, 3)
+    await start(c, 2, 5)
+    await require_exposed(c, 5)
+    await start(c, 1, 3)

@@ -159,7 +159,7 @@ BUGS = {
         (Admission, "on_testimony", "self.is_foreign(testimony.cluster)", "False")
     ],
     "a blank node that forgets the cluster that it met": [
-        (Founding, "on_sight", "if current_epoch", "if False")
+        (Founding, "on_sight", "_shows_a_history(other)", "False")
     ],
     "a founding that is given up although it may have finished": [
         (Founding, "on_tick", "max(left, lost)", "left")
@@ -167,11 +167,14 @@ BUGS = {
     "a witness that tells only what it knew as it dialled": [
         (Witness, "testimony", "self.sightings.get(id), self._introduced.get(id)", "None, None")
     ],
+    "a testimony that the leader does not pass on": [
+        (Leader, "_pass_on_testimonies", "subject.send(testimony)", "pass")
+    ],
     "a witness that forgets a process which it refused": [
         (Admission, "meet", "self._witness.meet(id, other)", "pass")
     ],
     "a witness that overlooks what is not yet applied": [
-        (Context, "sighting", "synced, log.durable", "synced, 0")
+        (Context, "sighting", "log.durable,\n", "0,\n")
     ],
     "a witness that overlooks currentEpoch": [(Context, "sighting", "durable.current_epoch", "0")],
     "a clone that takes the link": [
@@ -238,12 +241,15 @@ SCHEDULES = {
         test_twins.test_a_late_testimony_from_the_cluster_before_a_recovery_is_ignored
     ),
     "a blank node that forgets the cluster that it met": lambda: (
-        test_founding.test_a_wiped_node_that_its_cluster_has_reached_never_founds_another(
-            restarts=False
+        test_founding.test_a_wiped_node_that_a_member_has_reached_never_founds(
+            restarts=False, damaged=False
         )
     ),
     "a founding that is given up although it may have finished": (
         test_founding.test_a_founder_that_never_synced_keeps_its_seat_in_a_cluster_that_has_grown
+    ),
+    "a testimony that the leader does not pass on": (
+        test_old_copies.test_a_witness_exposes_a_copy_that_it_has_no_link_to_through_their_candidate
     ),
     "a witness that forgets a process which it refused": lambda: (
         test_twins.test_a_copy_that_was_cleared_loses_its_vote_once_the_original_shows_more(

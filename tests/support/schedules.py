@@ -98,6 +98,12 @@ async def log_alone(c, leader):
     return c.writes[-1].entries[0]
 
 
+def damage_last_write(c, id):
+    entry = c.writes[-1].entries[0]
+    [inode] = [each for each in c.disk(id).entries.values() if entry in each.durable]
+    c.rot(id, inode, inode.durable.index(entry))
+
+
 async def stays_leaderless(c, seconds=5):
     await asyncio.sleep(0.05)
     established = c.reached["leader"]

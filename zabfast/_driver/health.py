@@ -43,8 +43,9 @@ class Health:
     @property
     def lacks_room(self) -> bool:
         """No write could commit without filling a volume whose last room is kept for a trim."""
-        voters = self._log.tail.membership.voters
-        disks = [news.disk for id in voters if (news := self._news_of(id))]
+        context, voters = self._context, self._log.tail.membership.voters
+        disks = [news.disk for id, news in context.heard.items() if id in voters]
+        disks += [self._log.disk] * (context.id in voters)
         return Disk.FULL in disks and len(disks) - disks.count(Disk.FULL) < majority(len(voters))
 
     @property

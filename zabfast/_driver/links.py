@@ -63,8 +63,9 @@ class PeerLinks:
         self._pings: dict[int, deque[asyncio.Future[bool]]] = {}
         self.problems: Mapping[int, str] = self._mesh.problems
         # The members' addresses, according to this node and to each that it has a link to.
-        self._addresses: dict[int, Mapping[int, str]] = {config.id: config.addresses}
-        self._config, self._log = config, ThrottledLog(log, host.sockets.time)
+        self._listed = config.addresses
+        self._addresses: dict[int, Mapping[int, str]] = {config.id: self._listed}
+        self._log = ThrottledLog(log, host.sockets.time)
         self.descriptors = self._mesh.descriptors
         self.close, self.wait_closed = self._mesh.close, self._mesh.wait_closed
 
@@ -78,7 +79,7 @@ class PeerLinks:
         self._handle(peer.start, self._mesh.port.exposed)
 
     def reach(self, addresses: Mapping[int, str]) -> None:
-        self._addresses[self.id] = {**self._config.addresses, **addresses}
+        self._addresses[self.id] = {**self._listed, **addresses}
         self._mesh.reach(addresses)
 
     def on_tick(self) -> None:

@@ -440,24 +440,27 @@ class Replica:
         me, role, membership = self.config.id, self._peer.role, self._store.tail.membership
         if not self.applied:
             self._applier.follow_founders()
-        addresses = membership.members | {id: at for id, at in self.config.addresses.items() if at}
-        self._links.reach(
-            {id: at for id, at in addresses.items() if at and id not in (me, *membership.retired)}
-        )
-        if (view.role, view.serving) != (old.role, old.serving):
+        afresh = (view.role, view.serving) != (old.role, old.serving)
+        if afresh:  # first, as the writes that waited for a leader go out here
             if role.serving:
-                epoch = self._store.identity.current_epoch
-                log.info(
-                    "node %d is %s: epoch %d, leader %s", me, self._report.role, epoch, role.leader
-                )
                 self._health.on_step()
                 self._backlog.hold(self._health.lacks_room)
                 if self._first_commit is None:
                     self._first_commit = self._history.committed
             for calls in (self._backlog, self._barriers, self._changes):
                 calls.connect(self._submit if role.serving else None)
+            if role.serving:
+                epoch = self._store.identity.current_epoch
+                log.info(
+                    "node %d is %s: epoch %d, leader %s", me, self._report.role, epoch, role.leader
+                )
+        listed = self._context.settings.listed.members
+        addresses = membership.members | {id: at for id, at in listed.items() if at}
+        self._links.reach(
+            {id: at for id, at in addresses.items() if at and id not in (me, *membership.retired)}
+        )
         self._session.follow(self._store.applied)
-        self.clients.on_change(afresh=(view.role, view.serving) != (old.role, old.serving))
+        self.clients.on_change(afresh=afresh)
         if self._timekeeper:
             self._timekeeper.review()
         self._peer.review_place()

@@ -222,8 +222,8 @@ class Mesh:
         if self._sockets.time() - self._origins.pop(peer).time >= _YOUNG_SECONDS:
             self._delays[peer] = _FIRST_RETRY_SECONDS
         if not self._closed:
+            self._listener.on_link_down(peer)  # first, as an election may wait for it
             self._note(peer, link.closed or "", alarming=False)
-            self._listener.on_link_down(peer)
             self._keep_dialling(peer)
 
     def _note(self, peer: int, problem: str, *, alarming: bool) -> None:

@@ -61,10 +61,10 @@ class Admission:
         self._founding.on_tick()
 
     def _watch_clearance(self, step: Callback) -> None:
-        cleared = self._clearance.cleared
-        step()
-        if self._clearance.cleared != cleared:
-            self._changed()
+        if not self._clearance.cleared:
+            step()
+            if self._clearance.cleared:
+                self._changed()
 
     # Links
 
@@ -93,15 +93,15 @@ class Admission:
         if self.is_foreign(other.cluster):
             self._meet_foreigner(id, other)
         else:
-            self._founding.on_sight(other.durable.current_epoch)
+            self._founding.on_sight(other)
             self._witness.meet(id, other)
             self.testify(id)  # to whoever holds the link, which may lack what this one has
             self.on_testimony(id, Testimony(other.cluster, other.sighting))
 
     def hear(self, id: int, news: Notification) -> None:
-        self._founding.on_sight(news.current_epoch)
+        self._founding.on_sight(news)
         self._witness.see(id, news)
-        if not news.fault:
+        if news.fault is not Fault.OUTDATED:  # or it may have gone on alone
             self._witness.hear_of_commit(news.cluster, news.directory, news.committed)
 
     def testify(self, id: int) -> None:
@@ -117,7 +117,7 @@ class Admission:
     @property
     def committed(self) -> int:
         """For a peer that may be refused, and so never hear a notification."""
-        return 0 if self._log.identity.fault else self._witness.committed
+        return 0 if self._log.identity.fault is Fault.OUTDATED else self._witness.committed
 
     def on_verdict(self, other: Introduction, committed: int) -> None:
         self._witness.hear_of_commit(other.cluster, other.directory, committed)
@@ -139,9 +139,9 @@ class Admission:
             return False
         if newcomer.cluster and not (holder.cluster or self._log.identity.cluster):
             return True  # or blank nodes would found with its blank twin, while it knocks
-        if holder.directory == newcomer.directory and not (holder.cleared or newcomer.fault):
+        new, held = newcomer.durable, holder.durable
+        if electorate.are_copies(membership, new, held) and not (holder.cleared or newcomer.fault):
             # Every peer chooses alike between two copies that have yet to count, so one is left.
-            new, held = newcomer.durable, holder.durable
             is_better = (new.history, held.start) > (held.history, new.start)
             return is_better or holder.fault is not None
         pin = membership.pins.get(id)
@@ -154,8 +154,8 @@ class Admission:
         One directory's starts never overlap, as it is locked. So of two that live, one runs on a
         copy, and they must not both go on. This is the one that we do not prefer.
         """
-        holder = self._context.heard.get(id)
-        if holder is None or holder.directory != newcomer.directory:
+        holder, membership = self._context.heard.get(id), self._log.tail.membership
+        if not (holder and electorate.are_copies(membership, holder.durable, newcomer.durable)):
             return False
         return bool(newcomer.fault or not holder.fault)  # or the holder is known to be the copy
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from zabfast._identity import Identity, Sighting
 from zabfast._native.wire.zxid import show
+from zabfast._protocol.electorate import are_copies
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
 
 
@@ -48,14 +49,10 @@ class Clearance:
 
     def shortfall(self, sighting: Sighting | None) -> str | None:
         """What any process has shown of our directory, if we lack it now. It may be our clone."""
-        identity = self._log.identity
-        if sighting is None:
+        identity, tail = self._log.identity, self._log.tail
+        if sighting is None or not are_copies(tail.membership, identity, sighting):
             return None
-        # Each copy from before an upgrade draws an id of its own, and nothing pins one yet.
-        is_unpinned = identity.format_1_voter and self._log.tail.membership.format == 1
-        if sighting.directory != identity.directory and not is_unpinned:
-            return None
-        return _shortfall(sighting, identity, self._log.tail.zxid)
+        return _shortfall(sighting, identity, tail.zxid)
 
     def _was_succeeded_by(self, other: Sighting) -> bool:
         identity, tail = self._log.identity, self._log.tail

@@ -60,6 +60,10 @@ class Context:
         """A blank node then cannot tell which is its own. A node with a fault speaks for none."""
         return len({each.cluster for each in self.heard.values() if not each.fault} - {0}) > 1
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.log.identity.current_epoch, self.log.tail.zxid
+
     def claim(self, claim: Claim, *, in_step: bool = False) -> None:
         self._claim, self._in_step = claim, in_step or claim.established
         self.announce()
@@ -90,7 +94,6 @@ class Context:
             # A new directory id and a clean record take effect together, once both are durable.
             identity.fault or durable.fault,
             self.clearance.cleared,
-            identity.format_1_voter,
             self._founder(),
             FORMAT,
             self.settings.version,
@@ -104,13 +107,21 @@ class Context:
     def sighting(self) -> Sighting:
         log, durable = self.log, self.log.durable_identity
         held = min(log.applied.zxid, log.durable)  # which neither a crash nor a TRUNC can undo
-        promised, synced = durable.accepted_epoch, durable.current_epoch
-        return Sighting(durable.directory, durable.starts[-1], promised, held, synced, log.durable)
+        return Sighting(
+            durable.directory,
+            durable.starts[-1],
+            durable.accepted_epoch,
+            held,
+            durable.current_epoch,
+            log.durable,
+            durable.format_1_voter,
+        )
 
     def _founder(self) -> Willingness:
         identity, listed = self.log.identity, self.log.tail.membership
-        renewing = identity.directory != self.log.durable_identity.directory
-        if listed.is_founded or identity.fault or renewing or self.id not in listed.voters:
+        if listed.is_founded or identity.fault or self.id not in listed.voters:
+            return Willingness.UNWILLING
+        if identity.directory != self.log.durable_identity.directory:
             return Willingness.UNWILLING
         if identity.cluster:
             return Willingness.WITH_MAJORITY if identity.founders else Willingness.UNWILLING

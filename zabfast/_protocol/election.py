@@ -36,8 +36,10 @@ class Election(RoleState):
         self._ticks = 0
 
     def start(self) -> None:
-        # Said even if another role follows at once: it is what ends our part in the old epoch.
-        self._context.claim(Claim(Role.LOOKING, successor=self._successor))
+        # It is said even if we follow at once: that is what ends our part in the old epoch.
+        may_follow = any(each.role is Role.LEADING for each in self._context.heard.values())
+        if may_follow or not self._log.idle:
+            self._context.claim(Claim(Role.LOOKING, successor=self._successor))
         if self._log.idle:
             self._enter(Phase.VOTING)
         else:
@@ -76,7 +78,13 @@ class Election(RoleState):
             if each.vote == id and each.rank >= me.rank and not electorate.lacks(each, me.committed)
         ]
         no_better = {id: each for id, each in looking.items() if each.rank <= me.rank}
-        if self._may_stand(me) and electorate.elects(me, no_better | {context.id: me}):
+        # Others who followed a lost leader will soon look too. Not to wait saves a round of votes.
+        orphans = {
+            id: each
+            for id, each in heard.items()
+            if not self._ticks and each.role is Role.FOLLOWING and each.vote not in heard
+        }
+        if self._may_stand(me) and electorate.elects(me, no_better | orphans | {context.id: me}):
             rivals.append((me.rank, context.id))
         successor = self._named_successor()
         rivals = [rival for rival in rivals if successor in (None, rival[1])]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from zabfast._identity import Identity, Sighting
 from zabfast._membership import NO_DIRECTORY, Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.wire.zxid import epoch_of
@@ -21,6 +22,14 @@ def is_pinned(membership: Membership, id: int, node: Notification) -> bool:
     if membership.format == 1:
         return id in membership.voters and node.format_1_voter
     return membership.pins.get(id) == node.directory != NO_DIRECTORY
+
+
+def are_copies(membership: Membership, one: Sighting | Identity, other: Sighting) -> bool:
+    """Each copy from before an upgrade draws an id of its own, and counts until pins come."""
+    if NO_DIRECTORY in (one.directory, other.directory):  # which release 0.1 shows
+        return False
+    both_count = membership.format == 1 and one.format_1_voter and other.format_1_voter
+    return both_count or one.directory == other.directory
 
 
 def counts(membership: Membership, id: int, node: Notification) -> bool:

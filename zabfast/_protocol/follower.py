@@ -41,7 +41,8 @@ class Follower(RoleState):
 
     def start(self) -> None:
         self._context.claim(Claim(m.Role.FOLLOWING, self.leader))
-        self._send(m.FollowerInfo(self._attempt, self._log.identity.accepted_epoch))
+        testimonies = self._context.witness.testimonies()
+        self._send(m.FollowerInfo(self._attempt, self._log.identity.accepted_epoch, testimonies))
 
     def stop(self) -> None:
         if self._snapshot:
@@ -112,8 +113,11 @@ class Follower(RoleState):
 
     def _match(self, shared: int) -> None:
         """Drop what the leader's log lacks. None of that can have been committed."""
+        # Our log holds any commit that it reaches, even one that we know only from hearsay.
+        known = self._context.witness.committed
+        committed = known if known <= self._log.tail.zxid else self._history.committed
         try:
-            if shared < self._history.committed or self._log.floor(shared) != shared:
+            if shared < committed or self._log.floor(shared) != shared:
                 raise ProtocolError(f"the leader's history does not meet ours at {show(shared)}")
             if shared < self._log.tail.zxid:
                 self._context.driver.trace("TRUNC")

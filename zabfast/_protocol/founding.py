@@ -6,6 +6,7 @@ from zabfast._identity import Introduction
 from zabfast._membership import NO_DIRECTORY
 from zabfast._native.broadcast.quorum import majority
 from zabfast._protocol.context import Context
+from zabfast._protocol.messages import Notification
 
 
 class Founding:
@@ -15,10 +16,10 @@ class Founding:
         self._context, self._look = context, look
         self._log, self._history = context.log, context.history
 
-    def on_sight(self, current_epoch: int) -> None:
+    def on_sight(self, other: Introduction | Notification) -> None:
         """A blank node may be the wiped member of any cluster that reaches it, even once."""
         identity = self._log.identity
-        if current_epoch and not (identity.cluster or identity.was_reached):
+        if not (identity.cluster or identity.was_reached) and _shows_a_history(other):
             self._history.note_reached()
 
     def meet_foreigner(self, id: int, other: Introduction) -> None:
@@ -50,3 +51,9 @@ class Founding:
         self._context.witness.forget()
         self._history.start_over(self._context.driver.random_id())
         self._look(reason)
+
+
+def _shows_a_history(node: Introduction | Notification) -> bool:
+    """Unlike a seed, or a founder whose founding may yet fail."""
+    knows_commits = isinstance(node, Notification) and node.membership.is_founded and node.committed
+    return bool(node.cluster and (node.durable.current_epoch or node.fault or knows_commits))

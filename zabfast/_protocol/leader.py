@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from zabfast._native.broadcast.quorum import majority
 from zabfast._native.wire.mark import Mark
 from zabfast._protocol import electorate, learner_handler
 from zabfast._protocol import messages as m
@@ -106,10 +107,11 @@ class Leader(RoleState):
             if learner:
                 self._forget(sender)
             self._learners[sender] = LearnerHandler(self._context, sender, message)
+            self._pass_on_testimonies(self._learners[sender])
         elif learner is None:
             return  # left over from an attempt that has ended
         elif isinstance(message, m.AckEpoch) and learner.phase is LearnerPhase.INFORMED:
-            mine = self._context.notification().rank
+            mine = self._context.rank
             if self._phase <= Phase.DISCOVERY and (message.current_epoch, message.logged) > mine:
                 self._context.driver.trace("outranked in discovery")
                 self.end(Look(f"node {sender} has a better history"))
@@ -126,6 +128,13 @@ class Leader(RoleState):
             raise ProtocolError(f"it sent an unexpected {type(message).__name__}")
         self._quiet_ticks = 0
         self._advance()
+
+    def _pass_on_testimonies(self, newcomer: LearnerHandler) -> None:
+        """Before NEWLEADER, so an old copy never makes a quorum with a node that knows better."""
+        for other in self._learners.values():
+            for witness, subject in (newcomer, other), (other, newcomer):
+                if testimony := witness.info.testimonies.get(subject.id):
+                    subject.send(testimony)
 
     def _advance(self) -> None:
         learners = self._learners.values()
@@ -243,7 +252,10 @@ class Leader(RoleState):
         return self._has_quorum(each.id for each in learners)
 
     def _has_quorum(self, ids: Iterable[int]) -> bool:
-        backers = self._with_us(ids)
+        others = list(ids)
+        if len(others) + 1 < majority(len(self._log.tail.membership.voters)):
+            return False
+        backers = self._with_us(others)
         me = backers[self._context.id]
         return electorate.may_stand(self._context.id, me) and electorate.elects(me, backers)
 
@@ -253,7 +265,7 @@ class Leader(RoleState):
         # One that is looking will follow when it hears that we lead. To give up on a vote that
         # crossed that news would make others waver in turn, under the next candidate.
         context = self._context
-        mine = context.notification().rank
+        mine = context.rank
         return self._has_quorum(
             id
             for id, each in context.heard.items()

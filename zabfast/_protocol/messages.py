@@ -58,7 +58,6 @@ class Notification(Message, tag=20, frozen=True):
     durable: Sighting
     fault: Fault | None
     cleared: bool  # since it started, the voters have had their chance to call it an old copy
-    format_1_voter: bool
     founder: Willingness
     format: Natural  # the newest that it can run
     version: Natural  # likewise, of the state machine
@@ -80,6 +79,10 @@ class Notification(Message, tag=20, frozen=True):
         return self.durable.directory
 
     @property
+    def format_1_voter(self) -> bool:
+        return self.durable.format_1_voter
+
+    @property
     def sound(self) -> bool:
         """As far as anyone knows, its directory has forgotten nothing."""
         return self.cleared and self.fault is None
@@ -99,6 +102,7 @@ class Testimony(Message, tag=24, frozen=True):
 class FollowerInfo(Message, tag=1, frozen=True):
     attempt: Natural  # links outlive roles, so the reply must say which request it answers
     accepted_epoch: Epoch
+    testimonies: dict[Id, Testimony] = {}  # for the leader to pass on, as we may have no link
 
 
 class LeaderInfo(Message, tag=2, frozen=True):

@@ -38,8 +38,6 @@ class Peer:
         while next := (old := self.role).next:
             old.stop()
             if isinstance(next, Look):
-                level = logging.INFO if old.serving else logging.DEBUG
-                log.log(level, "node %d is looking for a leader: %s", context.id, next.reason)
                 self.elections += 1
                 if old.serving:
                     context.patience = TICKS_PER_TIMEOUT
@@ -49,6 +47,9 @@ class Peer:
             else:
                 self.role = Leader(context)
             self.role.start()
+            if isinstance(next, Look):  # only now, as the others wait for our vote
+                level = logging.INFO if old.serving else logging.DEBUG
+                log.log(level, "node %d is looking for a leader: %s", context.id, next.reason)
 
     # Events
 

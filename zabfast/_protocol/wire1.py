@@ -84,13 +84,15 @@ def upgrade(old: Notification) -> m.Notification:
         old.current_epoch,
         old.logged,
         old.membership,
-        durable=Sighting(NO_DIRECTORY, Start(0, 0), 0, old.applied),
+        durable=Sighting(
+            NO_DIRECTORY, Start(0, 0), 0, old.applied, old.current_epoch, 0, old.trusted
+        ),
         fault=Fault.DAMAGED if old.damaged else None,
         cleared=True,
-        format_1_voter=old.trusted,
         founder=m.Willingness.UNWILLING,
         format=1,
         version=0,
         wants_seat=False,
         in_step=old.established or old.role is m.Role.FOLLOWING,
+        committed=old.applied,
     )

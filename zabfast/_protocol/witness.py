@@ -29,6 +29,9 @@ class Witness:
         cluster = self._log.identity.cluster
         return Testimony(cluster, self.sightings.get(id), self._introduced.get(id))
 
+    def testimonies(self) -> dict[int, Testimony]:
+        return {id: self.testimony(id) for id in self.sightings.keys() | self._introduced.keys()}
+
     @property
     def committed(self) -> int:
         """No node whose log lacks this entry can rightly lead, whatever votes it gets."""
@@ -49,7 +52,7 @@ class Witness:
     def hear_of_commit(self, cluster: int, directory: int, zxid: int) -> None:
         """A directory that has lost its seat is not believed: it may have gone on alone."""
         is_ours = cluster == self._log.identity.cluster != 0
-        if is_ours and directory not in self._log.tail.membership.dropped:
+        if is_ours and directory not in self._log.applied.membership.dropped:
             self._hearsay = max(self._hearsay, zxid)
 
     def meet(self, id: int, other: Introduction) -> None:

@@ -91,7 +91,8 @@ class Store:
     @property
     def initialized(self) -> bool:
         """Whether an operator has let this directory found a cluster with a mere majority."""
-        return self._watch.initialized == self.identity.directory
+        is_withdrawn = self.identity.was_reached != self.durable_identity.was_reached
+        return self._watch.initialized == self.identity.directory and not is_withdrawn
 
     @property
     def disk(self) -> Disk:
@@ -134,8 +135,8 @@ class Store:
             founders = identity.founders or self._listed
             self.tail, self.applied = self.tail.under(founders), self.applied.under(founders)
         if (identity.cluster, identity.was_reached) != (old.cluster, old.was_reached):
-            self._watch.initialized = None  # the operator did not know of this cluster
-            self._journal.run(partial(initialize.remove, self._directory))
+            forget = partial(setattr, self._watch, "initialized", None)
+            self._journal.run(partial(initialize.remove, self._directory), forget)
         if identity.cluster != old.cluster:
             self._start_segment()  # which names the cluster
         elif identity != old:
