@@ -26,6 +26,7 @@ from rig.replica import PATIENCE
 
 _WARMUP_SECONDS = 0.25
 _LEAST_LAPS = 3
+_LEAST_SHARE = 0.75  # of the time asked for, that a round must last
 # Until it has had this many entries, a new log grows into fresh files and fresh memory. After
 # that it overwrites its old files, as it does for the rest of its life.
 _NEW_LOG_ENTRIES = 3_000_000
@@ -137,8 +138,11 @@ class Cluster:
         if self.setup.machine and last["per_s"] * _MOST_WARMUP_SECONDS > _NEW_LOG_ENTRIES:
             while 0 < self.settle(counted) < _NEW_LOG_ENTRIES:
                 last = self.complete(id, load, laps, counted)
-        laps = round(laps * seconds / last["elapsed_s"])
-        return self.complete(id, load, max(_LEAST_LAPS, laps), counted)
+        while True:  # a short round misleads, if the load costs much to start and to end
+            laps = max(_LEAST_LAPS, round(laps * seconds / last["elapsed_s"]))
+            last = self.complete(id, load, laps, counted)
+            if last["elapsed_s"] > _LEAST_SHARE * seconds:
+                return last
 
     def _config(self, id: int) -> zabfast.Config:
         members = [(id, self.address(id)) for id in self.ids]

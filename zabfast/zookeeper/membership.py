@@ -57,6 +57,7 @@ class Membership:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._proposed: tuple[int, bytes] | None = None
+        self._basis: object = None  # all that the last comparison depended on
         self._requests: set[asyncio.Task[int | None]] = set()
         self._changing = asyncio.Lock()
 
@@ -67,7 +68,10 @@ class Membership:
         leading = service.leading_since is not None
         if not leading and not (may_amend and status.leader is not None):
             return
-        members = published(state)
+        basis = state.servers_zxid, leading, may_amend, status.voters, status.observers
+        if basis == self._basis:
+            return
+        members, self._basis = published(state), basis
         if leading:
             members = self._as_in_engine(members, status)
         servers = format_members(self._completed(members)).encode()
