@@ -75,8 +75,8 @@ class Identity:
     """For each other id, the latest history with which any process has asked for a link."""
     committed: Natural = 0
     """A peer has said that this entry is committed."""
-    was_reached: bool = False
-    """While blank, it met a cluster that has a history."""
+    reached_by: tuple[Natural, ...] = ()
+    """The latest few clusters with a history that it met while blank."""
     abandoned: tuple[Natural, ...] = ()
     """Its latest few ids in foundings that failed. It never had a history under them."""
     founded_alone: bool = False

@@ -6,10 +6,8 @@ from ipaddress import IPv4Address
 import pytest
 from support.checked import twin_of
 from support.schedules import (
-    beyond_loopback,
     crash,
     cut,
-    damage_last_write,
     dropping,
     grow,
     scenario,
@@ -189,51 +187,6 @@ async def test_a_first_start_does_not_make_up_an_operator_s_word(c):
     await start(c, 1, 2)
     assert await stays_leaderless(c)
     await c.start(3)
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize("damaged", [False, True])
-@scenario(voters=1)
-async def test_a_wiped_node_that_a_member_has_reached_never_founds(c, restarts, damaged):
-    await grow(c, 2, 3, 4, 5)
-    await c.write(1)
-    await asyncio.sleep(1)
-    crash(c, 2, 3, 4, 5)
-    c.wipe(1)
-    c.lists[1] = [1]
-    if damaged:
-        damage_last_write(c, 2)
-    await c.start(2)
-    with beyond_loopback():
-        await c.start(1)
-    await asyncio.sleep(3)
-    crash(c, 2, *[1] * restarts)
-    await start(c, *[1] * restarts)
-    assert await stays_leaderless(c) and not c.reached["founding"]
-    assert "A cluster has reached this node before" in c[1].status().problem
-
-
-@scenario
-async def test_only_a_word_given_since_they_met_a_cluster_lets_wiped_nodes_found(c):
-    crash(c, 1, 2, 3)
-    c.partition([1], [2], [3])
-    for id in 1, 2:
-        c.wipe(id)
-        await c.start(id)
-        vouch_for(c.directory(id))
-    await c.start(3)
-    c.heal()
-    cut(c, 1, 2)
-    await c.until(lambda: c.identity(1).was_reached and c.identity(2).was_reached)
-    await asyncio.sleep(0.1)
-    crash(c, 3)
-    c.heal()
-    assert await stays_leaderless(c) and not c.reached["founding"]
-    c.begin_era(1, [])
-    c.wipe(3)
-    for id in 1, 2:
-        vouch_for(c.directory(id))
-    await c.write(1)
 
 
 async def found_without_syncing_1(c):

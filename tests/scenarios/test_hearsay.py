@@ -4,6 +4,7 @@ import asyncio
 from unittest.mock import patch
 
 import pytest
+from support.checked import twin_of
 from support.schedules import (
     attempt,
     crash,
@@ -15,6 +16,7 @@ from support.schedules import (
     start,
 )
 
+from zabfast._identity import Fault
 from zabfast._protocol.messages import FollowerInfo
 
 
@@ -98,3 +100,38 @@ async def test_the_last_holder_of_a_write_keeps_it_from_a_leader_that_a_copy_ele
     for id, disk in disks.items():
         c.put_disk(id, disk)
     c.begin_era(1, c.history())
+
+
+@scenario
+async def test_an_old_copy_passes_on_the_commit_that_its_witness_told_it(c):
+    await asyncio.sleep(2)
+    old, again = c.copy_disk(2), c.copy_disk(2)
+    c.partition([3])
+    await c.write(1)
+    await asyncio.sleep(2)
+    c.heal()
+    cut(c, 1, 3)
+    c.put_disk(2, old)
+    await c.start(2)
+    await c.until(lambda: c.identity(2).fault is Fault.OUTDATED)
+    await asyncio.sleep(0.3)
+    crash(c, 1)
+    c.put_disk(2, again)
+    await c.start(2)
+    await require_held_back(c, 3)
+
+
+@scenario(voters=5)
+async def test_a_follower_that_hears_of_a_later_epoch_stops_backing_its_leader(c):
+    """Nodes 3 and 5 have elected a leader with a clone of node 2."""
+    await asyncio.sleep(1)
+    twin, first, copy = twin_of(2), c.identity(1).current_epoch, c.copy_disk(2)
+    cut(c, 3, 1, 2, 4)
+    cut(c, 5, 1, 2)
+    cut(c, twin, 1, 4)
+    await c.start_twin(2, copy)
+    await c.until(lambda: c.context(4).heard[5].current_epoch > first)
+    await asyncio.sleep(0.05)
+    assert c.role(4).leader != 1 or c.identity(1).accepted_epoch > first
+    crash(c, twin, 2)
+    c.wipe(2)

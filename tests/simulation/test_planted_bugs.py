@@ -4,11 +4,13 @@ import pytest
 from scenarios import (
     test_broadcast,
     test_founding,
+    test_hearsay,
     test_lost_disks,
     test_lost_seats,
     test_old_copies,
     test_recovery,
     test_twins,
+    test_wiped_founders,
 )
 from support.planting import require_caught
 
@@ -149,11 +151,13 @@ BUGS = {
     ],
     "an old copy that its successor shields": [
         (Clearance, "_was_succeeded_by", "return has_pin and", "return False and"),
-        (Witness, "hear_of_commit", "if is_ours", "if False"),
+        (Witness, "hear_of_commit", "if zxid >", "if False and zxid >"),
     ],
-    "a commit that nobody passes on": [(Witness, "hear_of_commit", "if is_ours", "if False")],
+    "a commit that nobody passes on": [
+        (Witness, "hear_of_commit", "if zxid >", "if False and zxid >")
+    ],
     "a refused node that is not told what is committed": [
-        (Admission, "on_verdict", "other.directory, committed", "other.directory, 0")
+        (Admission, "on_verdict", "(other, committed)", "(other, 0)")
     ],
     "a testimony from another cluster that is believed": [
         (Admission, "on_testimony", "self.is_foreign(testimony.cluster)", "False")
@@ -167,6 +171,7 @@ BUGS = {
     "a witness that tells only what it knew as it dialled": [
         (Witness, "testimony", "self.sightings.get(id), self._introduced.get(id)", "None, None")
     ],
+    "a later epoch that a follower ignores": [(Admission, "hear", "if is_later", "if False")],
     "a testimony that the leader does not pass on": [
         (Leader, "_pass_on_testimonies", "subject.send(testimony)", "pass")
     ],
@@ -241,12 +246,15 @@ SCHEDULES = {
         test_twins.test_a_late_testimony_from_the_cluster_before_a_recovery_is_ignored
     ),
     "a blank node that forgets the cluster that it met": lambda: (
-        test_founding.test_a_wiped_node_that_a_member_has_reached_never_founds(
+        test_wiped_founders.test_a_wiped_node_that_a_member_has_reached_never_founds(
             restarts=False, damaged=False
         )
     ),
     "a founding that is given up although it may have finished": (
         test_founding.test_a_founder_that_never_synced_keeps_its_seat_in_a_cluster_that_has_grown
+    ),
+    "a later epoch that a follower ignores": (
+        test_hearsay.test_a_follower_that_hears_of_a_later_epoch_stops_backing_its_leader
     ),
     "a testimony that the leader does not pass on": (
         test_old_copies.test_a_witness_exposes_a_copy_that_it_has_no_link_to_through_their_candidate

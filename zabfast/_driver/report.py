@@ -301,7 +301,7 @@ class Report:
         if joins and (own := self._why_no_vote(self._id, me, "this node's")):
             causes.append(f"{self._id}: {own}")
 
-        is_barred = self._context.log.identity.was_reached and me.founder is Willingness.UNWILLING
+        is_barred = self._context.log.identity.reached_by and me.founder is Willingness.UNWILLING
         if is_barred and not (membership.is_founded or joins):
             return f"no leader{_in_brackets(causes)}. {_REACHED}"
         verdict = "no quorum"

@@ -101,8 +101,11 @@ class Admission:
     def hear(self, id: int, news: Notification) -> None:
         self._founding.on_sight(news)
         self._witness.see(id, news)
-        if news.fault is not Fault.OUTDATED:  # or it may have gone on alone
-            self._witness.hear_of_commit(news.cluster, news.directory, news.committed)
+        self._witness.hear_of_commit(news, news.committed)
+        # Then a quorum has promised that epoch. To promise it too is safe, and passes the news on.
+        is_later = news.current_epoch > self._log.identity.accepted_epoch
+        if is_later and not news.fault and self._witness.believes(news):
+            self._history.promise(news.current_epoch)
 
     def testify(self, id: int) -> None:
         self._context.links.send(id, self._witness.testimony(id))
@@ -117,10 +120,10 @@ class Admission:
     @property
     def committed(self) -> int:
         """For a peer that may be refused, and so never hear a notification."""
-        return 0 if self._log.identity.fault is Fault.OUTDATED else self._witness.committed
+        return self._witness.committed
 
     def on_verdict(self, other: Introduction, committed: int) -> None:
-        self._witness.hear_of_commit(other.cluster, other.directory, committed)
+        self._witness.hear_of_commit(other, committed)
         self._changed()
 
     def _outdate(self, cause: str) -> None:

@@ -126,11 +126,16 @@ class Context:
         if identity.cluster:
             return Willingness.WITH_MAJORITY if identity.founders else Willingness.UNWILLING
         # A cluster within reach may be the one whose member this node was, before a wipe.
-        histories = [each for each in self.heard.values() if each.cluster]
-        if any(each.membership.is_founded for each in histories):
+        others = [each for each in self.heard.values() if each.cluster]
+        if any(each.membership.is_founded for each in others):
             return Willingness.UNWILLING
         if self.log.initialized:
             return Willingness.WITH_MAJORITY
-        # So may one that has gone again. Then it takes an operator's word, which a seed is too.
-        is_barred = identity.was_reached and not histories
-        return Willingness.UNWILLING if is_barred else Willingness.WITH_ALL
+        seeds = [each.cluster for each in others if each.founder is not Willingness.UNWILLING]
+        return Willingness.UNWILLING if self.is_barred(seeds) else Willingness.WITH_ALL
+
+    def is_barred(self, seeds: Iterable[int]) -> bool:
+        """Once a cluster has reached it, a blank node founds only by `init` or with a new seed."""
+        identity = self.log.identity
+        is_vouched_for = self.log.initialized or any(it not in identity.reached_by for it in seeds)
+        return bool(identity.reached_by) and not (identity.cluster or is_vouched_for)

@@ -134,8 +134,9 @@ class Election(RoleState):
             return False
         if not membership.is_founded:
             return electorate.would_found(membership, id, me)
-        first_epoch = not other.current_epoch and membership.format > 1
-        return first_epoch or electorate.is_pinned(membership, id, me)
+        if other.current_epoch or membership.format == 1:
+            return electorate.is_pinned(membership, id, me)
+        return not self._context.is_barred([other.cluster] if membership.inherited else [])
 
 
 def _leader_rank(leader: Notification) -> tuple[int, bool, tuple[int, int]]:

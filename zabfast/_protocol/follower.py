@@ -55,6 +55,8 @@ class Follower(RoleState):
         leader = self._context.heard.get(self.leader)
         if leader is None or leader.role is not m.Role.LEADING:
             self.end(Look(f"leader {self.leader} {'stepped down' if leader else 'is gone'}"))
+        elif 0 < self._epoch < self._log.identity.accepted_epoch:
+            self.end(Look("a later epoch has begun"))
         elif electorate.lacks(leader, self._context.witness.committed):
             self.end(Look(f"leader {self.leader} lacks a committed entry"))
 
@@ -115,7 +117,7 @@ class Follower(RoleState):
         """Drop what the leader's log lacks. None of that can have been committed."""
         # Our log holds any commit that it reaches, even one that we know only from hearsay.
         known = self._context.witness.committed
-        committed = known if known <= self._log.tail.zxid else self._history.committed
+        committed = max(self._history.committed, known if known <= self._log.tail.zxid else 0)
         try:
             if shared < committed or self._log.floor(shared) != shared:
                 raise ProtocolError(f"the leader's history does not meet ours at {show(shared)}")

@@ -19,13 +19,20 @@ class Founding:
     def on_sight(self, other: Introduction | Notification) -> None:
         """A blank node may be the wiped member of any cluster that reaches it, even once."""
         identity = self._log.identity
-        if not (identity.cluster or identity.was_reached) and _shows_a_history(other):
-            self._history.note_reached()
+        is_new = not identity.cluster and other.cluster not in identity.reached_by
+        if is_new and _shows_a_history(other):
+            self._history.note_reached(other.cluster)
 
     def meet_foreigner(self, id: int, other: Introduction) -> None:
-        if self._is_under_way() and self._log.tail.membership.pins.get(id) == other.directory:
+        founders = self._log.tail.membership
+        if not self._is_under_way():
+            return
+        if founders.pins.get(id) == other.directory:
             # Our first epoch needs a promise from that founder, which it can now never give.
             self._start_over(f"founder {id} has joined another cluster")
+        elif other.is_member and _shows_a_history(other) and not founders.inherited:
+            self._start_over(f"node {id} has it as a member of an older cluster")
+        self.on_sight(other)
 
     def on_tick(self) -> None:
         """Give up a founding that cannot finish, if it surely never did."""
@@ -55,5 +62,4 @@ class Founding:
 
 def _shows_a_history(node: Introduction | Notification) -> bool:
     """Unlike a seed, or a founder whose founding may yet fail."""
-    knows_commits = isinstance(node, Notification) and node.membership.is_founded and node.committed
-    return bool(node.cluster and (node.durable.current_epoch or node.fault or knows_commits))
+    return bool(node.durable.current_epoch or node.fault)

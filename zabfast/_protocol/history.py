@@ -12,7 +12,7 @@ from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import epoch_of, show
 from zabfast._protocol.ports import Callback, SnapshotWriter, Store
 
-_MAX_ABANDONED = 8
+_FEW = 8
 
 
 class BrokenInvariant(Exception):
@@ -99,13 +99,14 @@ class History:
         identity = self._store.identity
         if identity.current_epoch or self._store.tail.zxid:
             raise BrokenInvariant("a directory with a history cannot leave its cluster")
-        abandoned = (*identity.abandoned, identity.directory)[-_MAX_ABANDONED:]
+        abandoned = (*identity.abandoned, identity.directory)[-_FEW:]
         self._store.save(
             replace(identity, directory=directory, cluster=0, founders=None, abandoned=abandoned)
         )
 
-    def note_reached(self) -> None:
-        self._store.save(replace(self._store.identity, was_reached=True))
+    def note_reached(self, cluster: int) -> None:
+        identity = self._store.identity
+        self._store.save(replace(identity, reached_by=(*identity.reached_by, cluster)[-_FEW:]))
 
     def remember(
         self, sightings: dict[int, Sighting], introduced: dict[int, Sighting], committed: int

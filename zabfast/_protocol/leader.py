@@ -84,6 +84,8 @@ class Leader(RoleState):
         if news and sender in members and 0 < self.epoch < news.accepted_epoch:
             # It may never lower its promise, so it can join only a later epoch.
             self.end(Look(f"node {sender} has promised a later epoch"))
+        elif 0 < self.epoch < self._log.identity.accepted_epoch:
+            self.end(Look("a later epoch has begun"))
         elif not self._is_backed():
             self.end(Look("too few voters follow"))
         else:

@@ -7,7 +7,7 @@ pass on how far the log is committed, so that no copy, caught or not, helps to u
 
 from msgspec.structs import replace
 
-from zabfast._identity import Introduction, Sighting
+from zabfast._identity import Fault, Introduction, Sighting
 from zabfast._protocol.electorate import counts
 from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification, Testimony
@@ -35,6 +35,8 @@ class Witness:
     @property
     def committed(self) -> int:
         """No node whose log lacks this entry can rightly lead, whatever votes it gets."""
+        if self._log.identity.fault is Fault.OUTDATED:  # so our own log may have gone on alone
+            return self._hearsay
         return max(self._hearsay, self._history.committed)
 
     # Remembering
@@ -49,11 +51,14 @@ class Witness:
         if is_ours and counts(membership, id, news) and not is_forerunner:
             self.sightings[id] = _at_least(sighting, known or sighting)
 
-    def hear_of_commit(self, cluster: int, directory: int, zxid: int) -> None:
-        """A directory that has lost its seat is not believed: it may have gone on alone."""
-        is_ours = cluster == self._log.identity.cluster != 0
-        if is_ours and directory not in self._log.applied.membership.dropped:
-            self._hearsay = max(self._hearsay, zxid)
+    def believes(self, other: Introduction | Notification) -> bool:
+        """A directory that has lost its seat may have gone on alone."""
+        is_ours = other.cluster == self._log.identity.cluster != 0
+        return is_ours and other.directory not in self._log.applied.membership.dropped
+
+    def hear_of_commit(self, other: Introduction | Notification, zxid: int) -> None:
+        if zxid > self._hearsay and self.believes(other):
+            self._hearsay = zxid
 
     def meet(self, id: int, other: Introduction) -> None:
         """It may be refused, or never come to count, and still hold what another copy lacks."""

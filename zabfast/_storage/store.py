@@ -91,7 +91,7 @@ class Store:
     @property
     def initialized(self) -> bool:
         """Whether an operator has let this directory found a cluster with a mere majority."""
-        is_withdrawn = self.identity.was_reached != self.durable_identity.was_reached
+        is_withdrawn = self.identity.reached_by != self.durable_identity.reached_by
         return self._watch.initialized == self.identity.directory and not is_withdrawn
 
     @property
@@ -134,7 +134,7 @@ class Store:
         if identity.founders != old.founders:
             founders = identity.founders or self._listed
             self.tail, self.applied = self.tail.under(founders), self.applied.under(founders)
-        if (identity.cluster, identity.was_reached) != (old.cluster, old.was_reached):
+        if (identity.cluster, identity.reached_by) != (old.cluster, old.reached_by):
             forget = partial(setattr, self._watch, "initialized", None)
             self._journal.run(partial(initialize.remove, self._directory), forget)
         if identity.cluster != old.cluster:

@@ -1,0 +1,130 @@
+"""Every disk on a config's list is blank, but a member of the cluster reaches them in time."""
+
+import asyncio
+
+import pytest
+from support.schedules import (
+    beyond_loopback,
+    crash,
+    cut,
+    damage_last_write,
+    grow,
+    put_to_the_test,
+    scenario,
+    start,
+    stays_leaderless,
+)
+
+from zabfast._admin.seed import recover, vouch_for
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("damaged", [False, True])
+@scenario(voters=1)
+async def test_a_wiped_node_that_a_member_has_reached_never_founds(c, restarts, damaged):
+    await grow(c, 2, 3, 4, 5)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, 2, 3, 4, 5)
+    c.wipe(1)
+    c.lists[1] = [1]
+    if damaged:
+        damage_last_write(c, 2)
+    await c.start(2)
+    with beyond_loopback():
+        await c.start(1)
+    await asyncio.sleep(3)
+    crash(c, 2, *[1] * restarts)
+    await start(c, *[1] * restarts)
+    assert await stays_leaderless(c) and not c.reached["founding"]
+    assert "A cluster has reached this node before" in c[1].status().problem
+
+
+@scenario
+async def test_only_a_word_given_since_they_met_a_cluster_lets_wiped_nodes_found(c):
+    crash(c, 1, 2, 3)
+    c.partition([1], [2], [3])
+    for id in 1, 2:
+        c.wipe(id)
+        await c.start(id)
+        vouch_for(c.directory(id))
+    await c.start(3)
+    c.heal()
+    cut(c, 1, 2)
+    await c.until(lambda: c.identity(1).reached_by and c.identity(2).reached_by)
+    await asyncio.sleep(0.1)
+    crash(c, 3)
+    c.heal()
+    assert await stays_leaderless(c) and not c.reached["founding"]
+    c.begin_era(1, [])
+    c.wipe(3)
+    for id in 1, 2:
+        vouch_for(c.directory(id))
+    await c.write(1)
+
+
+async def wipe_the_first_two(c, *newcomers):
+    """The cluster grows and stops, and their configs still list only each other."""
+    await grow(c, *newcomers)
+    await c.write(1)
+    await asyncio.sleep(1)
+    crash(c, *c.running)
+    for id in 1, 2:
+        c.wipe(id)
+        c.lists[id] = [1, 2]
+
+
+@scenario(voters=2)
+async def test_a_damaged_member_is_not_taken_for_a_seed(c):
+    await wipe_the_first_two(c, 3, 4, 5, 6, 7)
+    damage_last_write(c, 3)
+    cut(c, 2, 3)
+    await start(c, 1, 3)
+    await c.until(lambda: 3 in c.context(1).heard)
+    await c.start(2)
+    assert await put_to_the_test(c, 2) == [None, None]
+    c.lists.clear()
+
+
+@scenario(voters=2)
+async def test_a_member_that_has_lost_its_state_file_still_bars_a_founding(c):
+    await wipe_the_first_two(c, 3, 4, 5, 6, 7)
+    c.rotten.add(3)
+    c.disk(3).change_entries({"state": None})
+    await start(c, 1, 3)
+    await c.until(lambda: 3 in c.context(1).heard)
+    await c.start(2)
+    assert await put_to_the_test(c, 2) == [None, None]
+    c.lists.clear()
+
+
+@pytest.mark.parametrize("meets", [1, 2])
+@scenario(voters=2)
+async def test_a_founding_is_not_finished_once_a_founder_has_met_a_member(c, meets):
+    await wipe_the_first_two(c, 3, 4, 5)
+    await start(c, 1, 2)
+    await c.until(lambda: c.identity(2).cluster)  # it has drawn pins
+    crash(c, 1, 2)
+    await start(c, meets, 3)
+    await asyncio.sleep(3)
+    crash(c, 3)
+    await c.start(3 - meets)
+    assert await put_to_the_test(c, 2) == [None, None]
+    c.wipe(2)
+
+
+@scenario(voters=2)
+async def test_an_old_copy_of_a_seed_is_no_fresh_word(c):
+    crash(c, 1, 2)
+    recover(c.directory(1), None, c.random)
+    c.wipe(2)
+    c.begin_era(1, c.history())
+    old = c.copy_disk(1)
+    await c.settle()
+    await wipe_the_first_two(c, 3, 4, 5)
+    await start(c, 2, 3)
+    await asyncio.sleep(3)
+    crash(c, 3)
+    c.put_disk(1, old)
+    await c.start(1)
+    assert await put_to_the_test(c, 1) == [None, None]
