@@ -56,8 +56,9 @@ class Health:
 
     def is_fit(self, id: int) -> bool:
         """That member is in step with our leader, can write, and votes if it has a seat."""
-        role, news, membership = self._peer.role, self._news_of(id), self._log.tail.membership
-        if not (role.serving and news and news.in_step and news.vote == role.leader):
+        role, membership = self._peer.role, self._log.tail.membership
+        news = self._news_of(id) if role.serving else None
+        if not (news and news.in_step and news.vote == role.leader):
             return False
         seated = id not in membership.seats or electorate.counts(membership, id, news)
         return seated and news.disk is Disk.SOUND

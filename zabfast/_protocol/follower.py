@@ -111,7 +111,6 @@ class Follower(RoleState):
         self._history.join(info.cluster, info.founders)
         self._history.promise(info.epoch)
         self._history.when_durable(self.unless_ended(lambda: self._send(promise)))
-        self._context.announce()
 
     def _match(self, shared: int) -> None:
         """Drop what the leader's log lacks. None of that can have been committed."""
@@ -154,5 +153,5 @@ class Follower(RoleState):
         self._history.when_durable(self.unless_ended(self._ack_new_leader))
 
     def _ack_new_leader(self) -> None:
-        self._context.announce()
         self._send(m.AckNewLeader(self._log.durable))
+        self._context.announce()

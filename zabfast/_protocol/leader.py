@@ -201,7 +201,8 @@ class Leader(RoleState):
     def _enter_when_durable(self, meanwhile: Phase, phase: Phase) -> None:
         def enter() -> None:
             self._phase = phase
-            self._claim()
+            if phase is Phase.DISCOVERY:
+                self._claim()
             self._advance()
 
         self._phase = meanwhile
@@ -224,10 +225,10 @@ class Leader(RoleState):
         context.clock.lead(context.heard)
         self.reign = Reign(context, self, self.epoch, self._learners)
         self.stream = self.reign.broadcast
-        self._claim()
         for learner in self._learners.values():
             if learner.synced:
                 self._welcome(learner)
+        self._claim()
         self.reign.broadcast.recount()
         self._advance()
 

@@ -50,7 +50,10 @@ def read_block(file: File, offset: int) -> tuple[bytearray, int]:
 
 
 def write_header(file: File, offset: int, header: Versioned) -> int:
-    return write_block(file, offset, msgspec.msgpack.encode(header))
+    data = msgspec.msgpack.encode(header)
+    block = head_of(data, offset) + data  # in one write, as each gives up the GIL
+    file.write(offset, block)
+    return offset + len(block)
 
 
 def read_header(file: File, offset: int, kind: type[V]) -> tuple[V, int]:

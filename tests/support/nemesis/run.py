@@ -16,6 +16,8 @@ from support.nemesis.operators import Operators
 from support.nemesis.world import NoSurvivor, World
 
 import zabfast
+from zabfast import ConfigError
+from zabfast._admin.seed import vouch_for
 from zabfast._driver import snapshotter
 from zabfast._native.wire.zxid import counter_of, next_zxid
 from zabfast._protocol import broadcast, learner_handler
@@ -205,6 +207,7 @@ class History:
                 ):
                     cluster.wipe(id)  # as its message asks
                 await world.start(id)
+            self.vouch_if_asked()
             reads = [cluster.read(id, 3) for id in cluster.members if id in cluster.running]
             outcomes = await asyncio.gather(*reads, return_exceptions=True)
             served = [isinstance(each, int) for each in outcomes]
@@ -220,6 +223,15 @@ class History:
         """A damaged directory never founds, as it cannot tell that it had no history."""
         identity = self.cluster.identity(id)
         return identity and identity.fault and not self.cluster.is_founded
+
+    def vouch_if_asked(self):
+        """Nor can its peers, which then wait for an operator's word."""
+        cluster = self.cluster
+        running = [id for id in cluster.voters if id in cluster.running]
+        is_asked = any("has reached" in (cluster[id].status().problem or "") for id in running)
+        for id in running if is_asked and not cluster.is_founded else ():
+            with suppress(ConfigError):
+                vouch_for(cluster.directory(id))
 
     def is_foreign(self, id):
         """It joined another cluster that it could reach, or was damaged in a failed founding."""
