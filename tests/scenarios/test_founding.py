@@ -4,7 +4,7 @@ import asyncio
 from ipaddress import IPv4Address
 
 import pytest
-from support.checked import twin_of
+from support.checked import foreigner_as, twin_of
 from support.schedules import (
     crash,
     cut,
@@ -22,6 +22,7 @@ from zabfast._protocol.messages import NewLeader
 from zabfast._storage import initialize
 from zabfast._storage.recovery import blank_state
 from zabfast._storage.state import create_state
+from zabfast.testing._process import address_of
 
 
 @scenario(leader=None)
@@ -228,3 +229,18 @@ async def test_a_founder_that_never_synced_keeps_its_seat_in_a_cluster_that_has_
     await asyncio.sleep(3)
     await start(c, 4, 5)
     await c.write(4, timeout=60)
+
+
+@scenario(leader=None)
+async def test_a_foreigner_does_not_cost_a_founder_that_never_synced_its_vote(c):
+    await found_without_syncing_1(c)
+    crash(c, 3)
+    stray = foreigner_as(9)
+    c.lists[stray] = [9]
+    await (await c.start(stray)).add_observer(1, address_of(1))
+    cut(c, 1, 2)
+    await c.start(1)
+    await c.until(lambda: "another cluster" in (c[stray].status().peers[1].problem or ""))
+    crash(c, stray)
+    c.heal()
+    await c.write(2, timeout=60)

@@ -16,6 +16,7 @@ from support.schedules import (
     start,
 )
 
+from zabfast._driver.links import PeerLinks
 from zabfast._identity import Fault
 from zabfast._protocol.messages import FollowerInfo
 
@@ -135,3 +136,12 @@ async def test_a_follower_that_hears_of_a_later_epoch_stops_backing_its_leader(c
     assert c.role(4).leader != 1 or c.identity(1).accepted_epoch > first
     crash(c, twin, 2)
     c.wipe(2)
+
+
+@scenario
+async def test_a_commit_in_another_cluster_than_the_one_that_was_named_is_ignored(c):
+    """A node with no history may leave its cluster between its greeting and its verdict."""
+    with patch.object(PeerLinks, "committed", lambda _: (7, 2**60)):
+        c.network.reset(1)
+        await c.write(2)
+    assert all(c.context(id).witness.committed < 2**60 for id in c.members)

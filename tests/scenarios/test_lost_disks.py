@@ -9,6 +9,7 @@ from support.schedules import (
     attempt,
     crash,
     cut,
+    damage_last_write,
     grow,
     losing_frames,
     scenario,
@@ -17,6 +18,7 @@ from support.schedules import (
 )
 
 import zabfast
+from zabfast import DataDamaged
 from zabfast._admin import seed
 
 
@@ -231,3 +233,16 @@ def test_a_blank_node_gives_no_stale_read_before_its_first_sync():
         assert await c[3].read(Counter.get, stale=True) == 1
 
     zabfast.testing.Cluster(Counter).run(play)
+
+
+@scenario(voters=2)
+async def test_a_voter_that_has_just_become_the_only_one_refuses_damage(c):
+    await c[1].remove(2)
+    await c.write(1)
+    await c[1].propose(b"so that the write is not the last")
+    crash(c, 1, 2)
+    sound = c.copy_disk(1)
+    damage_last_write(c, 1)
+    with pytest.raises(DataDamaged):
+        await c.start(1)
+    c.put_disk(1, sound)

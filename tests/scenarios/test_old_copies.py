@@ -9,6 +9,7 @@ from support.schedules import (
     copy_2_in_mid_sync,
     crash,
     cut,
+    delaying,
     grow,
     require_exposed,
     scenario,
@@ -18,6 +19,7 @@ from support.schedules import (
 )
 
 from zabfast._identity import Fault
+from zabfast._protocol.messages import NewLeader
 
 
 async def new_epoch(c):
@@ -275,3 +277,29 @@ async def test_a_witness_exposes_a_copy_that_it_has_no_link_to_through_their_can
     await start(c, 2, 5)
     await require_exposed(c, 5)
     await start(c, 1, 3)
+
+
+@scenario(voters=5)
+async def test_a_follower_tells_its_slow_leader_of_a_promise_that_it_has_seen_since(c):
+    await asyncio.sleep(2)
+    old, first = c.copy_disk(2), c.identity(1).current_epoch
+    cut(c, 1, 2, 3, 5)
+    cut(c, 4, 3, 5)
+
+    async def slow_down_1():
+        for _ in range(4):
+            c.pause(1, 0.75)
+            await asyncio.sleep(0.76)
+
+    slow = asyncio.ensure_future(slow_down_1())
+    with delaying(c, NewLeader, 0.25):
+        await c.until(lambda: c.context(4).witness.sightings[2].accepted_epoch > first)
+        cut(c, 4, 2)
+    await c.write(3)
+    c.put_disk(2, old)
+    c.network.reset(2)
+    cut(c, 2, 3, 5)
+    c.network.set_blocked(c.network.blocked - {(1, 2), (2, 1)})
+    await c.start(2)
+    await require_exposed(c, 1)
+    await slow

@@ -8,6 +8,7 @@ from support.schedules import (
     crash,
     cut,
     damage_last_write,
+    dropping,
     grow,
     put_to_the_test,
     scenario,
@@ -16,6 +17,8 @@ from support.schedules import (
 )
 
 from zabfast._admin.seed import recover, vouch_for
+from zabfast._driver.links import PeerLinks
+from zabfast._protocol.messages import FollowerInfo, LeaderInfo
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -98,17 +101,17 @@ async def test_a_member_that_has_lost_its_state_file_still_bars_a_founding(c):
     c.lists.clear()
 
 
-@pytest.mark.parametrize("meets", [1, 2])
 @scenario(voters=2)
-async def test_a_founding_is_not_finished_once_a_founder_has_met_a_member(c, meets):
+async def test_a_founding_is_not_finished_by_a_blank_node_that_has_met_a_member(c):
     await wipe_the_first_two(c, 3, 4, 5)
-    await start(c, 1, 2)
-    await c.until(lambda: c.identity(2).cluster)  # it has drawn pins
-    crash(c, 1, 2)
-    await start(c, meets, 3)
+    with dropping(LeaderInfo):
+        await start(c, 1, 2)
+        await c.until(lambda: c.identity(2).cluster)  # it has drawn pins
+        crash(c, 1, 2)
+    await start(c, 1, 3)
     await asyncio.sleep(3)
     crash(c, 3)
-    await c.start(3 - meets)
+    await c.start(2)
     assert await put_to_the_test(c, 2) == [None, None]
     c.wipe(2)
 
@@ -128,3 +131,21 @@ async def test_an_old_copy_of_a_seed_is_no_fresh_word(c):
     c.put_disk(1, old)
     await c.start(1)
     assert await put_to_the_test(c, 1) == [None, None]
+
+
+@scenario(voters=2)
+async def test_a_node_that_is_reached_as_it_follows_a_founder_gives_no_promise(c):
+    await wipe_the_first_two(c, 3, 4, 5)
+    paused = []
+
+    def pause(me, to, message):
+        if isinstance(message, FollowerInfo) and me.id == 1 and not paused:
+            paused.append(c.pause(2, 0.9))
+
+    c.before(PeerLinks, "send", pause)
+    cut(c, 2, 3)
+    await start(c, 1, 2)
+    await c.until(lambda: paused)
+    await c.start(3)
+    assert await put_to_the_test(c, 1) == [None, None]
+    c.wipe(2)

@@ -157,7 +157,7 @@ BUGS = {
         (Witness, "hear_of_commit", "if zxid >", "if False and zxid >")
     ],
     "a refused node that is not told what is committed": [
-        (Admission, "on_verdict", "(other, committed)", "(other, 0)")
+        (Admission, "on_verdict", "(other, zxid)", "(other, 0)")
     ],
     "a testimony from another cluster that is believed": [
         (Admission, "on_testimony", "self.is_foreign(testimony.cluster)", "False")
@@ -173,7 +173,7 @@ BUGS = {
     ],
     "a later epoch that a follower ignores": [(Admission, "hear", "if is_later", "if False")],
     "a testimony that the leader does not pass on": [
-        (Leader, "_pass_on_testimonies", "subject.send(testimony)", "pass")
+        (Leader, "_pass_on_testimonies", "self._learners[id].send(told[id])", "pass")
     ],
     "a witness that forgets a process which it refused": [
         (Admission, "meet", "self._witness.meet(id, other)", "pass")

@@ -117,7 +117,7 @@ class PeerLinks:
     def is_clone(self, peer: int, newcomer: Introduction) -> bool:
         return self._peer.admission.is_clone(peer, newcomer)
 
-    def committed(self) -> int:
+    def committed(self) -> tuple[int, int]:
         return self._peer.admission.committed
 
     async def is_alive(self, peer: int) -> bool:
@@ -131,8 +131,8 @@ class PeerLinks:
     def on_clone(self) -> None:
         self._handle(self._peer.admission.on_clone)
 
-    def on_verdict(self, other: Introduction, committed: int) -> None:
-        self._handle(self._peer.admission.on_verdict, other, committed)
+    def on_verdict(self, other: Introduction, cluster: int, zxid: int) -> None:
+        self._handle(self._peer.admission.on_verdict, other, cluster, zxid)
 
     def on_peer_down(self, peer: int) -> None:
         self._handle(self._peer.on_peer_down, peer)

@@ -10,7 +10,7 @@ from zabfast._native.wire.inbox import pack
 from zabfast._native.wire.mark import Mark, pack_mark
 from zabfast._net.link import Link
 from zabfast._protocol import wire1
-from zabfast._protocol.messages import Message, Testimony
+from zabfast._protocol.messages import Message, Testimonies, Testimony
 from zabfast._protocol.peer import Peer
 from zabfast.errors import ProtocolError
 
@@ -28,7 +28,7 @@ class Traffic:
 
     def send(self, to: int, message: Message) -> None:
         link = self._links.get(to)
-        if link and (link.version > 1 or type(message) is not Testimony):
+        if link and (link.version > 1 or not isinstance(message, Testimony | Testimonies)):
             encoded = _encode(message if link.version > 1 else wire1.downgrade(message))
             link.channel.write(pack(encoded))
 

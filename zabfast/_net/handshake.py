@@ -49,7 +49,8 @@ class Verdict(msgspec.Struct, tag=True, frozen=True):
     refusal: str | None = None
     clone: bool = False
     """The refused node's directory is also in use by another start, which still lives."""
-    committed: Natural = 0
+    committed: tuple[Natural, Natural] = (0, 0)
+    """A cluster and a zxid. A node with no history may have changed cluster since its `Hello`."""
 
 
 T = TypeVar("T", Hello, Proof, Verdict)

@@ -118,13 +118,14 @@ class Admission:
             self._outdate(f"runs on an old copy of its directory: node {witness} remembers {lost}")
 
     @property
-    def committed(self) -> int:
+    def committed(self) -> tuple[int, int]:
         """For a peer that may be refused, and so never hear a notification."""
-        return self._witness.committed
+        return self._log.identity.cluster, self._witness.committed
 
-    def on_verdict(self, other: Introduction, committed: int) -> None:
-        self._witness.hear_of_commit(other, committed)
-        self._changed()
+    def on_verdict(self, other: Introduction, cluster: int, zxid: int) -> None:
+        if cluster == other.cluster:
+            self._witness.hear_of_commit(other, zxid)
+            self._changed()
 
     def _outdate(self, cause: str) -> None:
         if self._log.identity.fault in (None, Fault.DAMAGED):  # a sync would clear the second

@@ -136,7 +136,7 @@ class Election(RoleState):
             return electorate.would_found(membership, id, me)
         if other.current_epoch or membership.format == 1:
             return electorate.is_pinned(membership, id, me)
-        return not self._context.is_barred([other.cluster] if membership.inherited else [])
+        return self._context.may_join(other)
 
 
 def _leader_rank(leader: Notification) -> tuple[int, bool, tuple[int, int]]:

@@ -37,12 +37,12 @@ class Follower(RoleState):
         self._attempt = context.driver.random_id()
         self._send = partial(context.links.send, leader)
         self._epoch = self._snapshot_zxid = 0
+        self._told: object = None
         self._snapshot: SnapshotWriter | None = None
 
     def start(self) -> None:
         self._context.claim(Claim(m.Role.FOLLOWING, self.leader))
-        testimonies = self._context.witness.testimonies()
-        self._send(m.FollowerInfo(self._attempt, self._log.identity.accepted_epoch, testimonies))
+        self._send(m.FollowerInfo(self._attempt, self._log.identity.accepted_epoch))
 
     def stop(self) -> None:
         if self._snapshot:
@@ -59,6 +59,9 @@ class Follower(RoleState):
             self.end(Look("a later epoch has begun"))
         elif electorate.lacks(leader, self._context.witness.committed):
             self.end(Look(f"leader {self.leader} lacks a committed entry"))
+
+    def on_tick(self) -> None:
+        self._testify()
 
     def on_frame(self, sender: int, frame: Frame) -> None:
         self._refuse_unmatched(sender, f"proposal {show(frame.first)}")
@@ -103,6 +106,9 @@ class Follower(RoleState):
         if info.epoch < identity.accepted_epoch:
             self.end(Look(f"leader {self.leader} offers an old epoch"))
             return
+        if not self._context.may_join(self._context.heard[self.leader]):
+            self.end(Look("another cluster has reached this node"))
+            return
         if not (info.cluster and info.epoch) or identity.cluster not in (0, info.cluster):
             raise ProtocolError("the leader belongs to another cluster")
         self._phase, self._epoch = Phase.PROMISED, info.epoch
@@ -111,6 +117,13 @@ class Follower(RoleState):
         self._history.join(info.cluster, info.founders)
         self._history.promise(info.epoch)
         self._history.when_durable(self.unless_ended(lambda: self._send(promise)))
+        self._testify()
+
+    def _testify(self) -> None:
+        witness = self._context.witness
+        if self._epoch and witness.outline != self._told:
+            self._told = witness.outline
+            self._send(witness.testimonies())
 
     def _match(self, shared: int) -> None:
         """Drop what the leader's log lacks. None of that can have been committed."""

@@ -24,15 +24,10 @@ class Founding:
             self._history.note_reached(other.cluster)
 
     def meet_foreigner(self, id: int, other: Introduction) -> None:
-        founders = self._log.tail.membership
-        if not self._is_under_way():
-            return
-        if founders.pins.get(id) == other.directory:
+        if self._is_under_way() and self._log.tail.membership.pins.get(id) == other.directory:
             # Our first epoch needs a promise from that founder, which it can now never give.
             self._start_over(f"founder {id} has joined another cluster")
-        elif other.is_member and _shows_a_history(other) and not founders.inherited:
-            self._start_over(f"node {id} has it as a member of an older cluster")
-        self.on_sight(other)
+            self.on_sight(other)
 
     def on_tick(self) -> None:
         """Give up a founding that cannot finish, if it surely never did."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from zabfast._native.broadcast.quorum import majority
 from zabfast._native.wire.mark import Mark
 from zabfast._protocol import electorate, learner_handler
 from zabfast._protocol import messages as m
@@ -44,6 +43,7 @@ class Leader(RoleState):
         self.reign: Reign | None = None
         self._phase = Phase.GATHERING
         self._learners: dict[int, LearnerHandler] = {}
+        self._testimonies: dict[int, m.Testimonies] = {}  # by witness
         self._quiet_ticks = 0
         self._has_history = context.log.durable_identity.current_epoch > 0
 
@@ -70,7 +70,10 @@ class Leader(RoleState):
 
     def on_message(self, sender: int, message: m.Message) -> None:
         learner = self._learners.get(sender)
-        if self.reign and learner and learner.synced and type(message) is not m.FollowerInfo:
+        if type(message) is m.Testimonies:
+            self._testimonies[sender] = message
+            self._pass_on_testimonies(sender, self._learners)
+        elif self.reign and learner and learner.synced and type(message) is not m.FollowerInfo:
             self.reign.on_message(learner, message)
         else:
             self._on_handshake(sender, message)
@@ -109,7 +112,8 @@ class Leader(RoleState):
             if learner:
                 self._forget(sender)
             self._learners[sender] = LearnerHandler(self._context, sender, message)
-            self._pass_on_testimonies(self._learners[sender])
+            for witness in self._testimonies:
+                self._pass_on_testimonies(witness, [sender])
         elif learner is None:
             return  # left over from an attempt that has ended
         elif isinstance(message, m.AckEpoch) and learner.phase is LearnerPhase.INFORMED:
@@ -131,12 +135,11 @@ class Leader(RoleState):
         self._quiet_ticks = 0
         self._advance()
 
-    def _pass_on_testimonies(self, newcomer: LearnerHandler) -> None:
-        """Before NEWLEADER, so an old copy never makes a quorum with a node that knows better."""
-        for other in self._learners.values():
-            for witness, subject in (newcomer, other), (other, newcomer):
-                if testimony := witness.info.testimonies.get(subject.id):
-                    subject.send(testimony)
+    def _pass_on_testimonies(self, witness: int, subjects: Iterable[int]) -> None:
+        """Before NEWLEADER, so no old copy begins an epoch with a node that knows better."""
+        told = self._testimonies[witness].of
+        for id in told.keys() & subjects:
+            self._learners[id].send(told[id])
 
     def _advance(self) -> None:
         learners = self._learners.values()
@@ -255,10 +258,7 @@ class Leader(RoleState):
         return self._has_quorum(each.id for each in learners)
 
     def _has_quorum(self, ids: Iterable[int]) -> bool:
-        others = list(ids)
-        if len(others) + 1 < majority(len(self._log.tail.membership.voters)):
-            return False
-        backers = self._with_us(others)
+        backers = self._with_us(ids)
         me = backers[self._context.id]
         return electorate.may_stand(self._context.id, me) and electorate.elects(me, backers)
 

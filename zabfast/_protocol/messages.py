@@ -96,13 +96,18 @@ class Testimony(Message, tag=24, frozen=True):
     introduced: Sighting | None = None
 
 
+class Testimonies(Message, tag=25, frozen=True):
+    """From a follower, for the leader to pass on: the two in question may have no link."""
+
+    of: dict[Id, Testimony]
+
+
 # Discovery
 
 
 class FollowerInfo(Message, tag=1, frozen=True):
     attempt: Natural  # links outlive roles, so the reply must say which request it answers
     accepted_epoch: Epoch
-    testimonies: dict[Id, Testimony] = {}  # for the leader to pass on, as we may have no link
 
 
 class LeaderInfo(Message, tag=2, frozen=True):
@@ -265,7 +270,7 @@ AboutDrift = WantCheckpoint | Digested | StateWanted | StateBegin | StateNext | 
 Request = Barrier | Change | OpenSession | ChangeRoll | Renew
 Reply = Passed | Changed | Renewed
 AnyMessage = (
-    (Notification | Testimony)
+    (Notification | Testimony | Testimonies)
     | (FollowerInfo | LeaderInfo | AckEpoch)
     | (Diff | Trunc | Snap | SnapChunk | AckChunk | NewLeader | AckNewLeader | UpToDate)
     | (Probe | AckProbe)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from zabfast._identity import Fault, Introduction, Sighting
 from zabfast._protocol.electorate import counts
 from zabfast._protocol.history import History
-from zabfast._protocol.messages import Notification, Testimony
+from zabfast._protocol.messages import Notification, Testimonies, Testimony
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
 
 
@@ -29,8 +29,14 @@ class Witness:
         cluster = self._log.identity.cluster
         return Testimony(cluster, self.sightings.get(id), self._introduced.get(id))
 
-    def testimonies(self) -> dict[int, Testimony]:
-        return {id: self.testimony(id) for id in self.sightings.keys() | self._introduced.keys()}
+    def testimonies(self) -> Testimonies:
+        ids = self.sightings.keys() | self._introduced.keys()
+        return Testimonies({id: self.testimony(id) for id in ids})
+
+    @property
+    def outline(self) -> object:
+        """It changes when we see more than mere progress."""
+        return _outline(self.sightings)
 
     @property
     def committed(self) -> int:
@@ -78,7 +84,7 @@ class Witness:
         # A save holds up the log, so mere progress is saved when it pauses, or once a timeout.
         before, self._at_last_tick = self._at_last_tick, (self.sightings.copy(), self._hearsay)
         is_due = before == self._at_last_tick or self._ticks % TICKS_PER_TIMEOUT == 0
-        if is_due or _outline(self._log.identity.sightings) != _outline(self.sightings):
+        if is_due or _outline(self._log.identity.sightings) != self.outline:
             self.save()
 
     def save(self) -> None:

@@ -17,7 +17,7 @@ import msgspec
 from zabfast._identity import Disk, Identity
 from zabfast._native.broadcast.ring import Ring
 from zabfast._native.disk.worker import Worker
-from zabfast._native.wire.frame import Frame
+from zabfast._native.wire.frame import MEMBERSHIP, Frame
 from zabfast._storage import initialize, reserve, set_aside
 from zabfast._storage.files import Directory
 from zabfast._storage.reader import READ_BYTES, Reader
@@ -155,6 +155,8 @@ class Store:
         self._journal.append(frame)
         segment.note(frame)
         self.ring.push(frame)
+        if frame.kind == MEMBERSHIP:
+            self._write_state()  # which has a copy of the voters
         # Frames yet to be applied get more room, or a few large ones would push each other out.
         applied, durable = self.applied.zxid, self._journal.durable
         self.ring.release(min(applied, durable), self.segment_bytes // 2)
