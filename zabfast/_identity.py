@@ -83,6 +83,12 @@ class Identity:
     format_1_voter: bool = False
     """It voted under format 1, and counts as pinned until its cluster has real pins."""
 
+    @property
+    def knows_of_history(self) -> bool:
+        """Unlike a seed, or a founder whose founding may yet fail."""
+        joined_one = self.cluster and self.cluster in self.reached_by
+        return bool(self.current_epoch or self.fault or joined_one)
+
 
 class Introduction(msgspec.Struct, array_like=True, frozen=True):
     """What a node says of itself, and of the peer that it expects, when a link opens."""
@@ -95,6 +101,7 @@ class Introduction(msgspec.Struct, array_like=True, frozen=True):
     sighting: Sighting | None
     """What the sender remembers of `to`."""
     fault: Fault | None = None
+    knows_of_history: bool = False
 
     @property
     def directory(self) -> int:

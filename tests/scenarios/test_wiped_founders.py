@@ -18,7 +18,7 @@ from support.schedules import (
 
 from zabfast._admin.seed import recover, vouch_for
 from zabfast._driver.links import PeerLinks
-from zabfast._protocol.messages import FollowerInfo, LeaderInfo
+from zabfast._protocol.messages import AckEpoch, FollowerInfo, LeaderInfo
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -149,3 +149,38 @@ async def test_a_node_that_is_reached_as_it_follows_a_founder_gives_no_promise(c
     await c.start(3)
     assert await put_to_the_test(c, 1) == [None, None]
     c.wipe(2)
+
+
+@scenario(voters=1)
+async def test_a_member_that_is_still_in_its_first_sync_bars_a_founding(c):
+    await grow(c, 2, 3)
+    with dropping(AckEpoch):
+        await c[1].add_observer(4, await c.add(4))
+        await c.until(lambda: c.identity(4).cluster)
+        crash(c, 1, 2, 3)
+    c.wipe(1)
+    c.lists[1] = [1]
+    with beyond_loopback():
+        await c.start(1)
+    await asyncio.sleep(3)
+    crash(c, 4)
+    assert await put_to_the_test(c, 1) == [None, None]
+
+
+@scenario(voters=2)
+async def test_a_founder_whose_seed_is_wiped_does_not_found_an_empty_cluster(c):
+    crash(c, 1, 2)
+    recover(c.directory(1), None, c.random)
+    c.wipe(2)
+    c.begin_era(1, c.history())
+    with dropping(AckEpoch):
+        await start(c, 1, 2)
+        await c.until(lambda: c.identity(2).cluster)
+        crash(c, 1)
+    kept = c.copy_disk(1)
+    c.wipe(1)
+    await c.start(1)
+    assert await put_to_the_test(c, 2) == [None, None] and c.reached["failed founding"]
+    c.put_disk(1, kept)
+    recover(c.directory(1), None, c.random)
+    c.begin_era(1, c.history())

@@ -163,7 +163,7 @@ BUGS = {
         (Admission, "on_testimony", "self.is_foreign(testimony.cluster)", "False")
     ],
     "a blank node that forgets the cluster that it met": [
-        (Founding, "on_sight", "_shows_a_history(other)", "False")
+        (Founding, "on_sight", "other.knows_of_history", "False")
     ],
     "a founding that is given up although it may have finished": [
         (Founding, "on_tick", "max(left, lost)", "left")

@@ -82,6 +82,7 @@ class Admission:
             membership.is_founded and to in membership.members,
             self._witness.sightings.get(to),
             identity.fault,
+            identity.knows_of_history,
         )
 
     def is_foreign(self, cluster: int) -> bool:

@@ -102,6 +102,7 @@ class Context:
             log.disk,
             self.witness.committed,
             identity.abandoned,
+            identity.knows_of_history,
         )
 
     def sighting(self) -> Sighting:

@@ -20,7 +20,7 @@ class Founding:
         """A blank node may be the wiped member of any cluster that reaches it, even once."""
         identity = self._log.identity
         is_new = not identity.cluster and other.cluster not in identity.reached_by
-        if is_new and _shows_a_history(other):
+        if is_new and other.knows_of_history:
             self._history.note_reached(other.cluster)
 
     def meet_foreigner(self, id: int, other: Introduction) -> None:
@@ -51,10 +51,7 @@ class Founding:
     def _start_over(self, reason: str) -> None:
         self._context.driver.trace("failed founding")
         self._context.witness.forget()
+        if self._log.tail.membership.inherited:  # the seed's history is not to be passed over
+            self._history.note_reached(self._log.identity.cluster)
         self._history.start_over(self._context.driver.random_id())
         self._look(reason)
-
-
-def _shows_a_history(node: Introduction | Notification) -> bool:
-    """Unlike a seed, or a founder whose founding may yet fail."""
-    return bool(node.durable.current_epoch or node.fault)

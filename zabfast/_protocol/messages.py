@@ -67,6 +67,7 @@ class Notification(Message, tag=20, frozen=True):
     disk: Disk = Disk.SOUND
     committed: Natural = 0  # as far as it knows, even if only from a peer
     abandoned: tuple[Natural, ...] = ()
+    knows_of_history: bool = False
     wall: Microseconds = 0  # its own clock, as it sent this
     time: Microseconds = 0  # likewise, replicated time
 

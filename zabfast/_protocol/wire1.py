@@ -95,4 +95,5 @@ def upgrade(old: Notification) -> m.Notification:
         wants_seat=False,
         in_step=old.established or old.role is m.Role.FOLLOWING,
         committed=old.applied,
+        knows_of_history=bool(old.current_epoch or old.damaged),
     )
