@@ -48,6 +48,7 @@ class Sighting(msgspec.Struct, array_like=True, frozen=True):
     current_epoch: Epoch = 0
     logged: Natural = 0
     format_1_voter: bool = False
+    truncations: Natural = 0
 
     @property
     def history(self) -> tuple[int, int, int]:
@@ -69,6 +70,10 @@ class Identity:
     fault: Fault | None = None
     starts: tuple[Start, ...] = ()
     """The latest few, oldest first."""
+    truncations: Natural = 0
+    """Between two of them, its log only grows."""
+    longest: Natural = 0
+    """The furthest that its log has reached before a truncation."""
     sightings: dict[Id, Sighting] = field(default_factory=dict)
     """For each other id that has voted, of the last directory to do so."""
     introduced: dict[Id, Sighting] = field(default_factory=dict)

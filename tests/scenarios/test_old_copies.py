@@ -19,7 +19,7 @@ from support.schedules import (
 )
 
 from zabfast._identity import Fault
-from zabfast._protocol.messages import NewLeader
+from zabfast._protocol.messages import AckEpoch, NewLeader
 
 
 async def new_epoch(c):
@@ -303,3 +303,45 @@ async def test_a_follower_tells_its_slow_leader_of_a_promise_that_it_has_seen_si
     await c.start(2)
     await require_exposed(c, 1)
     await slow
+
+
+@scenario
+async def test_a_witness_that_saw_an_entry_arrive_in_a_sync_exposes_a_copy(c):
+    await asyncio.sleep(2)
+    first, before = c.identity(2).current_epoch, c.store(2).tail.zxid
+    c.partition([1])
+    write = c.write(1)
+    crash(c, 3)
+    await asyncio.sleep(5)  # node 1 has logged it alone, and stepped down
+    with delaying(c, AckEpoch, 0.1), delaying(c, NewLeader, 0.6):
+        c.heal()
+        cut(c, 1, 3)
+        await c.until(lambda: c.identity(2).accepted_epoch > first)
+        old = c.copy_disk(2)
+        await c.until(lambda: c.store(2).durable > before)
+        await c.start(3)
+        await c.until(lambda: c.context(3).witness.sightings[2].logged > before)
+        cut(c, 2, 3)
+        await write
+    crash(c, 1, 2)
+    c.heal()
+    c.put_disk(2, old)
+    await c.start(2)
+    await require_exposed(c, 3)
+    await c.start(1)
+
+
+@scenario(voters=5)
+async def test_a_node_whose_log_was_truncated_since_a_peer_saw_it_is_no_old_copy(c):
+    c.partition([1, 2])
+    await attempt(c.write(1, timeout=0.5))
+    lost = c.context(1).witness.sightings[2].logged
+    await asyncio.sleep(3)
+    crash(c, 1)
+    c.heal()
+    await c.until(lambda: c.reached["TRUNC"] and c.store(2).idle)
+    assert c.store(2).tail.zxid < lost
+    crash(c, 2)
+    await start(c, 1, 2)
+    await c.settle()
+    assert not c.reached["old copy"]

@@ -171,6 +171,9 @@ BUGS = {
     "a witness that tells only what it knew as it dialled": [
         (Witness, "testimony", "self.sightings.get(id), self._introduced.get(id)", "None, None")
     ],
+    "a truncation that is taken for an old copy": [
+        (Store, "truncate", "held.truncations + 1", "held.truncations")
+    ],
     "a later epoch that a follower ignores": [(Admission, "hear", "if is_later", "if False")],
     "a testimony that the leader does not pass on": [
         (Leader, "_pass_on_testimonies", "self._learners[id].send(told[id])", "pass")
@@ -252,6 +255,9 @@ SCHEDULES = {
     ),
     "a founding that is given up although it may have finished": (
         test_founding.test_a_founder_that_never_synced_keeps_its_seat_in_a_cluster_that_has_grown
+    ),
+    "a truncation that is taken for an old copy": (
+        test_old_copies.test_a_node_whose_log_was_truncated_since_a_peer_saw_it_is_no_old_copy
     ),
     "a later epoch that a follower ignores": (
         test_hearsay.test_a_follower_that_hears_of_a_later_epoch_stops_backing_its_leader

@@ -12,7 +12,7 @@ from zabfast._native.wire.zxid import counter_of, epoch_of, show
 from zabfast._protocol import electorate
 from zabfast._protocol.clock import SECOND
 from zabfast._protocol.context import Context
-from zabfast._protocol.messages import Notification, Role, Willingness
+from zabfast._protocol.messages import Notification, Role
 from zabfast._protocol.peer import ANOTHER_CLUSTER, Peer
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast.config import Config
@@ -295,15 +295,14 @@ class Report:
         others = sorted(voters.keys() - {self._id})
         reachable = sum(id == self._id or id in heard for id in voters)
         causes = [f"{id}: {cause}" for id in others if (cause := self._peer_problem(id))]
+        if self._awaits_its_cluster():
+            return f"no leader{_in_brackets(causes)}. {_REACHED}"
         joins = me.fault or any(
             each.cluster and each.membership.is_founded for each in heard.values()
         )
         if joins and (own := self._why_no_vote(self._id, me, "this node's")):
             causes.append(f"{self._id}: {own}")
 
-        is_barred = self._context.log.identity.reached_by and me.founder is Willingness.UNWILLING
-        if is_barred and not (membership.is_founded or joins):
-            return f"no leader{_in_brackets(causes)}. {_REACHED}"
         verdict = "no quorum"
         if all(electorate.lacks(each, me.committed) for each in (me, *heard.values())):
             causes.append(f"entry {show(me.committed)} is committed, and no node here holds it")
@@ -316,6 +315,12 @@ class Report:
         summary = f"{verdict}: {reachable} of {len(voters)} voters reachable{_in_brackets(causes)}"
         remedy = self._remedy(me, bool(joins)) if verdict == "no quorum" else None
         return f"{summary}. {remedy}" if remedy else summary
+
+    def _awaits_its_cluster(self) -> bool:
+        """It may not found, and no history is within reach."""
+        histories = (it.knows_of_history or it.membership.inherited for it in self._heard.values())
+        is_voter = self._id in self._membership.voters
+        return is_voter and self._context.is_barred(()) and not any(histories)
 
     def _remedy(self, me: Notification, joins: bool) -> str | None:
         membership, unlinked = self._membership, self._link_problems.values()

@@ -68,6 +68,8 @@ def _shortfall(seen: Sighting, held: Identity, logged: int) -> str | None:
         return f"its promise for epoch {seen.accepted_epoch}"
     if seen.current_epoch > held.current_epoch:
         return f"that it was in step with epoch {seen.current_epoch}"
-    # Only the leader of a later epoch can truncate a log, and never what was applied.
-    kept = max(seen.applied, seen.logged if held.accepted_epoch == seen.current_epoch else 0)
-    return f"that it held entry {show(kept)}" if kept > logged else None
+    if seen.truncations > held.truncations:
+        return "a truncation that it does not know of"
+    if seen.logged > (logged if seen.truncations == held.truncations else held.longest):
+        return f"that it had logged entry {show(seen.logged)}"
+    return f"that it held entry {show(seen.applied)}" if seen.applied > logged else None

@@ -116,12 +116,13 @@ class Context:
             durable.current_epoch,
             log.durable,
             durable.format_1_voter,
+            durable.truncations,
         )
 
     def may_join(self, leader: Notification) -> bool:
         """One with no currentEpoch is founding a cluster, from a seed if it has inherited a log."""
         seeds = [leader.cluster] if leader.membership.inherited else []
-        return bool(leader.current_epoch) or not self._is_barred(seeds)
+        return bool(leader.current_epoch) or not self.is_barred(seeds)
 
     def _founder(self) -> Willingness:
         identity, listed = self.log.identity, self.log.tail.membership
@@ -138,9 +139,9 @@ class Context:
         if self.log.initialized:
             return Willingness.WITH_MAJORITY
         seeds = [each.cluster for each in others if each.founder is not Willingness.UNWILLING]
-        return Willingness.UNWILLING if self._is_barred(seeds) else Willingness.WITH_ALL
+        return Willingness.UNWILLING if self.is_barred(seeds) else Willingness.WITH_ALL
 
-    def _is_barred(self, seeds: Iterable[int]) -> bool:
+    def is_barred(self, seeds: Iterable[int]) -> bool:
         """Once a cluster has reached it, a blank node founds only by `init` or with a new seed."""
         identity = self.log.identity
         is_vouched_for = self.log.initialized or any(it not in identity.reached_by for it in seeds)

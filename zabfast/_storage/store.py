@@ -8,6 +8,7 @@ import logging
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import NamedTuple
@@ -196,6 +197,9 @@ class Store:
         for each in self._segments:
             each.cut(zxid)
         self._journal.durable = zxid
+        held = self.identity  # which the next write of the state takes along
+        longest = max(held.longest, self.tail.zxid)
+        self.identity = replace(held, truncations=held.truncations + 1, longest=longest)
         self._restart_log(summary)
 
     @property
