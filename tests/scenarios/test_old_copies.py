@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from support.checked import twin_of
 from support.schedules import (
+    attempt,
     beyond_loopback,
     copy_2_in_mid_sync,
     crash,
