@@ -10,6 +10,7 @@ from support.schedules import (
     crash,
     cut,
     damage_last_write,
+    dropping,
     grow,
     losing_frames,
     scenario,
@@ -20,6 +21,7 @@ from support.schedules import (
 import zabfast
 from zabfast import DataDamaged
 from zabfast._admin import seed
+from zabfast._protocol.messages import NewLeader
 
 
 @scenario(seconds=60)
@@ -246,3 +248,19 @@ async def test_a_voter_that_has_just_become_the_only_one_refuses_damage(c):
     with pytest.raises(DataDamaged):
         await c.start(1)
     c.put_disk(1, sound)
+
+
+@scenario(voters=1)
+async def test_a_first_founder_that_is_damaged_as_it_rejoins_recovers_from_its_peers(c):
+    await grow(c, 2, 3)
+    c.lists[1] = [1, 2, 3]
+    c.wipe(1)
+    with losing_frames(1, lambda frame: True), dropping(NewLeader):
+        await c.start(1)
+        await c.until(lambda: c.store(1).durable_identity.cluster)
+        crash(c, 1)
+    for name, inode in list(c.disk(1).entries.items()):
+        if name.startswith("log"):
+            c.rot(1, inode, 10)
+    await c.start(1)
+    assert await c[1].sync() >= c.acknowledged and c.reached["damage"]

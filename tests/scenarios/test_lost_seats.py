@@ -17,7 +17,7 @@ from support.schedules import (
     start,
 )
 
-from zabfast._protocol import seats
+from zabfast._protocol import seats, witness
 
 
 async def replace_disk(c, id):
@@ -323,10 +323,10 @@ async def test_a_witness_tells_of_a_successor_that_it_met_during_a_slow_handshak
         await c.start_twin(2, old)
         await c.until(lambda: greeted)
     await c.start(2)
-    witness, successor = c.context(3).witness, c.identity(2).directory
-    await c.until(lambda: witness.sightings[2].directory == successor)
+    seen, successor = c.context(3).witness.sightings, c.identity(2).directory
+    await c.until(lambda: seen[2].directory == successor)
     await asyncio.sleep(0.3)
-    assert witness.sightings[2].applied > c.store(3).tail.zxid
+    assert seen[2].applied > c.store(3).tail.zxid
     crash(c, 2)
     if not slow:
         await c.start_twin(2, old)
@@ -370,3 +370,14 @@ async def test_a_successor_that_was_not_yet_cleared_still_tells_what_is_committe
     await c.start(2)
     await require_held_back(c, 3)
     await start(c, 1, 4, 5)
+
+
+@scenario(seeds=1)
+async def test_a_witness_remembers_only_so_many_former_members(c):
+    with patch.object(witness, "MAX_FORMER_MEMBERS", 2):
+        for id in range(4, 9):
+            await grow(c, id)
+            await asyncio.sleep(0.3)
+            await c[1].remove(id)
+        await asyncio.sleep(1)
+    assert c.identity(1).sightings.keys() == {2, 3, 7, 8}

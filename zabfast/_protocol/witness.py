@@ -13,6 +13,8 @@ from zabfast._protocol.history import History
 from zabfast._protocol.messages import Notification, Testimonies, Testimony
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Log
 
+MAX_FORMER_MEMBERS = 32  # the state file has room for only so many
+
 
 class Witness:
     def __init__(self, log: Log, history: History) -> None:
@@ -88,7 +90,10 @@ class Witness:
             self.save()
 
     def save(self) -> None:
-        saved = self._log.identity
+        saved, members = self._log.identity, self._log.tail.membership.members
+        for remembered in self.sightings, self._introduced:
+            for id in [id for id in remembered if id not in members][:-MAX_FORMER_MEMBERS]:
+                del remembered[id]
         known = self.sightings.copy(), self._introduced.copy(), self._hearsay
         if known != (saved.sightings, saved.introduced, saved.committed):
             self._history.remember(*known)

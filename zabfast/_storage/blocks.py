@@ -49,9 +49,13 @@ def read_block(file: File, offset: int) -> tuple[bytearray, int]:
     raise damage(file, offset, "a block fails its checksum")
 
 
-def write_header(file: File, offset: int, header: Versioned) -> int:
+def header_block(header: Versioned, offset: int) -> bytes:
     data = msgspec.msgpack.encode(header)
-    block = head_of(data, offset) + data  # in one write, as each gives up the GIL
+    return head_of(data, offset) + data
+
+
+def write_header(file: File, offset: int, header: Versioned) -> int:
+    block = header_block(header, offset)
     file.write(offset, block)
     return offset + len(block)
 

@@ -5,14 +5,12 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-import msgspec
-
 from zabfast._membership import Natural
 from zabfast._native.disk.appender import Appender
 from zabfast._native.disk.record import FIRST_RECORD, PREFIX_BYTES, RecordReader
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
-from zabfast._storage.blocks import Versioned, damage, head_of, open_required, read_header
+from zabfast._storage.blocks import Versioned, damage, header_block, open_required, read_header
 from zabfast._storage.files import Directory
 from zabfast._storage.state import State
 from zabfast.errors import DataDamaged
@@ -75,8 +73,7 @@ class Segment:
             cluster=owner.identity.cluster,
             lineage=owner.lineage,
         )
-        encoded = msgspec.msgpack.encode(header)
-        head = (head_of(encoded, 0) + encoded).ljust(FIRST_RECORD, b"\0")
+        head = header_block(header, 0).ljust(FIRST_RECORD, b"\0")
         file.write(0, head)
         file.sync()
         self._directory.sync()

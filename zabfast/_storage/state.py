@@ -8,9 +8,9 @@ from contextlib import closing
 
 from zabfast._identity import Fault, Identity
 from zabfast._membership import NO_DIRECTORY, Epoch, Id, Membership, Natural
-from zabfast._storage.blocks import Versioned, open_required, read_header, write_header
+from zabfast._storage.blocks import Versioned, header_block, open_required, read_header
 from zabfast._storage.files import Directory, File
-from zabfast.errors import DataDamaged
+from zabfast.errors import ConfigError, DataDamaged
 
 NAME = "state"
 NEW_NAME = "state.new"
@@ -79,7 +79,7 @@ def create_state(directory: Directory, state: State) -> None:
     with closing(directory.open(NEW_NAME, create=True)) as file:
         file.write(0, bytes(2 * _COPY_BYTES))
         for offset in (0, _COPY_BYTES):
-            write_header(file, offset, state)
+            _write_copy(file, offset, state)
         file.sync()
     directory.rename(NEW_NAME, NAME)
     directory.sync()
@@ -107,5 +107,12 @@ def mend_state(directory: Directory, state: State) -> None:
 def _write_copies(directory: Directory, state: State, offsets: tuple[int, int]) -> None:
     with closing(directory.open(NAME)) as file:
         for offset in offsets:
-            write_header(file, offset, state)
+            _write_copy(file, offset, state)
             file.sync()
+
+
+def _write_copy(file: File, offset: int, state: State) -> None:
+    block = header_block(state, offset)
+    if len(block) > _COPY_BYTES:  # it would spoil the other copy
+        raise ConfigError(f"{file.path} cannot hold {len(block):,} bytes: use shorter addresses")
+    file.write(offset, block)

@@ -341,12 +341,15 @@ class Store:
         self._write_state()
 
     def _write_state(self) -> None:
+        membership, me = self.tail.membership, self.identity
+        # A node that replays its forerunner's time as the only voter does have peers.
+        is_forerunners = me.node in membership.pins and me.directory not in membership.pins.values()
         self._state = msgspec.structs.replace(
             self._state,
-            identity=self.identity,
+            identity=me,
             oldest_segment=self._segments[0].number,
             logged=self.tail.zxid,
-            voters=tuple(self.tail.membership.voters),
+            voters=() if is_forerunners else tuple(membership.voters),
         )
         note = partial(setattr, self, "durable_identity", self.identity)
         self._journal.run(partial(update_state, self._directory, self._state), note)
