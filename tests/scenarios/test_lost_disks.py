@@ -253,6 +253,7 @@ async def test_a_voter_that_has_just_become_the_only_one_refuses_damage(c):
 @scenario(voters=1)
 async def test_a_first_founder_that_is_damaged_as_it_rejoins_recovers_from_its_peers(c):
     await grow(c, 2, 3)
+    await c[2].transfer_leadership(2)
     c.lists[1] = [1, 2, 3]
     c.wipe(1)
     with losing_frames(1, lambda frame: True), dropping(NewLeader):
