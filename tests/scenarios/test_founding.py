@@ -14,6 +14,7 @@ from support.schedules import (
     start,
     start_over,
     stays_leaderless,
+    undisturbed,
 )
 
 from zabfast import Stopped
@@ -244,3 +245,16 @@ async def test_a_foreigner_does_not_cost_a_founder_that_never_synced_its_vote(c)
     crash(c, stray)
     c.heal()
     await c.write(2, timeout=60)
+
+
+@scenario(voters=1, observers=2)
+async def test_a_lone_founder_that_has_promoted_its_observers_is_no_usurper(c):
+    for id in 2, 3:
+        await c[1].promote(id)
+    stray = foreigner_as(9)
+    c.lists[stray] = [9]
+    with undisturbed(c, 1, 2, 3):
+        await (await c.start(stray)).add_observer(1, address_of(1))
+        await c.until(lambda: "another cluster" in (c[stray].status().peers[1].problem or ""))
+        await c.write(1)
+    crash(c, stray)

@@ -346,3 +346,23 @@ async def test_a_node_whose_log_was_truncated_since_a_peer_saw_it_is_no_old_copy
     await start(c, 1, 2)
     await c.settle()
     assert not c.reached["old copy"]
+
+
+@scenario
+async def test_a_copy_from_before_its_directory_joined_is_exposed_by_its_own_pin(c):
+    c.wipe(2)
+    c.partition([2])
+    await c.start(2)
+    await asyncio.sleep(0.1)
+    old = c.copy_disk(2)
+    c.heal()
+    cut(c, 2, 3)  # so node 3 is no witness
+    await c.until(lambda: c.store(3).tail.membership.pins.get(2) == c.identity(2).directory)
+    crash(c, 3)
+    await c.write(1)
+    crash(c, 1, 2)
+    c.heal()
+    c.put_disk(2, old)
+    await start(c, 2, 3)
+    await require_exposed(c, 3)
+    await c.start(1)

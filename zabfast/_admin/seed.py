@@ -2,7 +2,7 @@
 
 A seed holds a history and a list of voters, but no pins. It founds its cluster together with the
 other listed voters, which start blank. The cluster's id is new, so no node of the old one can
-rejoin, and its epochs leap, so zxids and fencing tokens do not repeat.
+rejoin, and its epochs leap, beyond the old zxids and fencing tokens.
 """
 
 import time

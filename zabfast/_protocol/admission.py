@@ -100,11 +100,16 @@ class Admission:
             self.on_testimony(id, Testimony(other.cluster, other.sighting))
 
     def hear(self, id: int, news: Notification) -> None:
+        identity = self._log.identity
+        # A directory joins its cluster before any epoch begins with its pin.
+        is_pinned = news.membership.pins.get(self._context.id) == identity.directory
+        if is_pinned and news.current_epoch and not identity.cluster:
+            self._outdate(f"runs on a blank copy of its directory, which node {id} has as a voter")
         self._founding.on_sight(news)
         self._witness.see(id, news)
         self._witness.hear_of_commit(news, news.committed)
         # Then a quorum has promised that epoch. To promise it too is safe, and passes the news on.
-        is_later = news.current_epoch > self._log.identity.accepted_epoch
+        is_later = news.current_epoch > identity.accepted_epoch
         if is_later and not news.fault and self._witness.believes(news):
             self._history.promise(news.current_epoch)
 
@@ -170,11 +175,11 @@ class Admission:
         self._halt(Fault.OUTDATED, _CLONE)
 
     def _meet_foreigner(self, id: int, other: Introduction) -> None:
-        identity, tail = self._log.identity, self._log.tail
+        identity, now = self._log.identity, self._log.tail.membership
         founders = identity.founders
         if founders is None or identity.fault:
             return
-        never_changed = tail.membership.members == founders.members and not tail.membership.retired
+        never_changed = now.members == founders.members and len(now.seats) == 1 and not now.retired
         if identity.founded_alone and never_changed and other.is_member:
             self._halt(Fault.USURPER, _FINAL[Fault.USURPER])
         else:
