@@ -358,6 +358,7 @@ async def test_a_copy_from_before_its_directory_joined_is_exposed_by_its_own_pin
     c.heal()
     cut(c, 2, 3)  # so node 3 is no witness
     await c.until(lambda: c.store(3).tail.membership.pins.get(2) == c.identity(2).directory)
+    await c.until(lambda: c.store(3).idle)
     crash(c, 3)
     await c.write(1)
     crash(c, 1, 2)

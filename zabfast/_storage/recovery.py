@@ -73,8 +73,9 @@ def recover(directory: Directory, node: int, listed: Membership, random: Random)
     except DataDamaged as error:
         founders = known.identity.founders
         if set(known.voters or listed.voters) == {node} or (founders and not founders.is_founded):
+            remedy = "" if known.voters else "list any that the config lacks, or else "
             raise DataDamaged(
-                f"{error}. No other voter is known to recover from: restore a backup"
+                f"{error}. No other voter is known to recover from: {remedy}restore a backup"
             ) from None
         log.error("node %d: %s. Setting its files aside, to recover from its peers", node, error)
         contents, intact = examine(directory, _replace(directory, known, random), listed), True
