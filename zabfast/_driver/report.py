@@ -319,16 +319,19 @@ class Report:
     def _awaits_its_cluster(self) -> bool:
         """It may not found, and no history is within reach."""
         histories = (it.knows_of_history or it.membership.inherited for it in self._heard.values())
-        is_voter = self._id in self._membership.voters
-        return is_voter and self._context.is_barred(()) and not any(histories)
+        is_barred = self._id in self._membership.voters and self._context.is_barred(())
+        return is_barred and not any(histories) and not self._is_refused()
+
+    def _is_refused(self) -> bool:
+        """Peers that refuse it, as they do a twin, may be a cluster. It must not found another."""
+        return any(each.startswith("refused") for each in self._link_problems.values())
 
     def _remedy(self, me: Notification, joins: bool) -> str | None:
         membership, unlinked = self._membership, self._link_problems.values()
         if any(each.endswith(ANOTHER_CLUSTER) for each in unlinked):
             return _FOREIGN
         if not membership.is_founded and not joins:
-            # Peers that refuse it, as they do a twin, may be a cluster. It must not found another.
-            if any(each.startswith("refused") for each in unlinked):
+            if self._is_refused():
                 return None
             return (
                 "A new cluster waits for every listed voter. To found it without some, run"
