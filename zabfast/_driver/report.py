@@ -9,7 +9,7 @@ from zabfast._membership import Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.histogram import Histogram
 from zabfast._native.wire.zxid import counter_of, epoch_of, show
-from zabfast._protocol import electorate
+from zabfast._protocol import electorate, willingness
 from zabfast._protocol.clock import SECOND
 from zabfast._protocol.context import Context
 from zabfast._protocol.messages import Notification, Role
@@ -319,7 +319,7 @@ class Report:
     def _awaits_its_cluster(self) -> bool:
         """It may not found, and no history is within reach."""
         histories = (it.knows_of_history or it.membership.inherited for it in self._heard.values())
-        is_barred = self._id in self._membership.voters and self._context.is_barred(())
+        is_barred = self._id in self._membership.voters and willingness.is_barred(self._context.log)
         return is_barred and not any(histories) and not self._is_refused()
 
     def _is_refused(self) -> bool:

@@ -10,7 +10,7 @@ from zabfast._native.wire.inbox import pack
 from zabfast._native.wire.mark import Mark, pack_mark
 from zabfast._net.link import Link
 from zabfast._protocol import wire1
-from zabfast._protocol.messages import Message, Testimonies, Testimony
+from zabfast._protocol.messages import Message
 from zabfast._protocol.peer import Peer
 from zabfast.errors import ProtocolError
 
@@ -28,9 +28,10 @@ class Traffic:
 
     def send(self, to: int, message: Message) -> None:
         link = self._links.get(to)
-        if link and (link.version > 1 or not isinstance(message, Testimony | Testimonies)):
-            encoded = _encode(message if link.version > 1 else wire1.downgrade(message))
-            link.channel.write(pack(encoded))
+        if link is not None:
+            spoken = message if link.version > 1 else wire1.downgrade(message)
+            if spoken is not None:
+                link.channel.write(pack(_encode(spoken)))
 
     def send_frame(self, to: int, frame: Frame) -> None:
         link = self._links.get(to)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from zabfast._identity import Sighting
 from zabfast._membership import FORMAT, Membership
 from zabfast._native.wire.frame import Frame
+from zabfast._protocol import willingness
 from zabfast._protocol.clearance import Clearance
 from zabfast._protocol.clock import Clock
 from zabfast._protocol.history import History
-from zabfast._protocol.messages import Notification, Role, Willingness
+from zabfast._protocol.messages import Notification, Role
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Driver, Links, Log, Store
 from zabfast._protocol.witness import Witness
 
@@ -94,7 +95,7 @@ class Context:
             # A new directory id and a clean record take effect together, once both are durable.
             identity.fault or durable.fault,
             self.clearance.cleared,
-            self._founder(),
+            willingness.to_found(log, self.heard.values()),
             FORMAT,
             self.settings.version,
             self.id in self.settings.listed.voters,
@@ -118,31 +119,3 @@ class Context:
             durable.format_1_voter,
             durable.truncations,
         )
-
-    def may_join(self, leader: Notification) -> bool:
-        """One with no currentEpoch is founding a cluster, from a seed if it has inherited a log."""
-        seeds = [leader.cluster] if leader.membership.inherited else []
-        return bool(leader.current_epoch) or not self.is_barred(seeds)
-
-    def _founder(self) -> Willingness:
-        identity, listed = self.log.identity, self.log.tail.membership
-        if listed.is_founded or identity.fault or self.id not in listed.voters:
-            return Willingness.UNWILLING
-        if identity.directory != self.log.durable_identity.directory:
-            return Willingness.UNWILLING
-        if identity.cluster:
-            return Willingness.WITH_MAJORITY if identity.founders else Willingness.UNWILLING
-        # A cluster within reach may be the one whose member this node was, before a wipe.
-        others = [each for each in self.heard.values() if each.cluster]
-        if any(each.membership.is_founded for each in others):
-            return Willingness.UNWILLING
-        if self.log.initialized:
-            return Willingness.WITH_MAJORITY
-        seeds = [each.cluster for each in others if each.founder is not Willingness.UNWILLING]
-        return Willingness.UNWILLING if self.is_barred(seeds) else Willingness.WITH_ALL
-
-    def is_barred(self, seeds: Iterable[int]) -> bool:
-        """Once a cluster has reached it, a blank node founds only by `init` or with a new seed."""
-        identity = self.log.identity
-        is_vouched_for = self.log.initialized or any(it not in identity.reached_by for it in seeds)
-        return bool(identity.reached_by) and not (identity.cluster or is_vouched_for)

@@ -10,7 +10,7 @@ it has a link to, and that votes for itself.
 
 import enum
 
-from zabfast._protocol import electorate
+from zabfast._protocol import electorate, willingness
 from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.messages import Notification, Role
 from zabfast._protocol.role import Follow, Lead, RoleState
@@ -136,7 +136,7 @@ class Election(RoleState):
             return electorate.would_found(membership, id, me)
         if other.current_epoch or membership.format == 1:
             return electorate.is_pinned(membership, id, me)
-        return self._context.may_join(other)
+        return willingness.may_join(self._log, other)
 
 
 def _leader_rank(leader: Notification) -> tuple[int, bool, tuple[int, int]]:

@@ -6,7 +6,7 @@ from functools import partial
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.mark import Mark
 from zabfast._native.wire.zxid import show
-from zabfast._protocol import electorate
+from zabfast._protocol import electorate, willingness
 from zabfast._protocol import messages as m
 from zabfast._protocol.context import Claim, Context
 from zabfast._protocol.learner import Learner
@@ -36,7 +36,7 @@ class Follower(RoleState):
         self._phase = Phase.DISCOVERY
         self._attempt = context.driver.random_id()
         self._send = partial(context.links.send, leader)
-        self._epoch = self._snapshot_zxid = 0
+        self._snapshot_zxid = 0
         self._told: object = None
         self._snapshot: SnapshotWriter | None = None
 
@@ -55,8 +55,6 @@ class Follower(RoleState):
         leader = self._context.heard.get(self.leader)
         if leader is None or leader.role is not m.Role.LEADING:
             self.end(Look(f"leader {self.leader} {'stepped down' if leader else 'is gone'}"))
-        elif 0 < self._epoch < self._log.identity.accepted_epoch:
-            self.end(Look("a later epoch has begun"))
         elif electorate.lacks(leader, self._context.witness.committed):
             self.end(Look(f"leader {self.leader} lacks a committed entry"))
 
@@ -76,7 +74,7 @@ class Follower(RoleState):
         match message:
             case m.LeaderInfo() if phase is Phase.DISCOVERY and message.attempt == self._attempt:
                 self._promise(message)
-            case _ if not self._epoch:
+            case _ if not self.epoch:
                 pass  # whatever comes before our LEADERINFO was meant for an earlier attempt
             case m.Probe():
                 self._send(m.AckProbe(message.number))
@@ -98,7 +96,7 @@ class Follower(RoleState):
                 raise ProtocolError(f"the leader sent an unexpected {type(message).__name__}")
 
     def _refuse_unmatched(self, sender: int, what: str) -> None:
-        if sender == self.leader and self._epoch:  # or it was meant for an earlier attempt
+        if sender == self.leader and self.epoch:  # or it was meant for an earlier attempt
             raise ProtocolError(f"{what} came before our logs were matched")
 
     def _promise(self, info: m.LeaderInfo) -> None:
@@ -106,12 +104,12 @@ class Follower(RoleState):
         if info.epoch < identity.accepted_epoch:
             self.end(Look(f"leader {self.leader} offers an old epoch"))
             return
-        if not self._context.may_join(self._context.heard[self.leader]):
+        if not willingness.may_join(self._log, self._context.heard[self.leader]):
             self.end(Look("another cluster has reached this node"))
             return
         if not (info.cluster and info.epoch) or identity.cluster not in (0, info.cluster):
             raise ProtocolError("the leader belongs to another cluster")
-        self._phase, self._epoch = Phase.PROMISED, info.epoch
+        self._phase, self.epoch = Phase.PROMISED, info.epoch
         fresh = info.epoch > identity.accepted_epoch
         promise = m.AckEpoch(fresh, identity.current_epoch, self._log.tail.zxid)
         self._history.join(info.cluster, info.founders)
@@ -121,7 +119,7 @@ class Follower(RoleState):
 
     def _testify(self) -> None:
         witness = self._context.witness
-        if self._epoch and witness.outline != self._told:
+        if self.epoch and witness.outline != self._told:
             self._told = witness.outline
             self._send(witness.testimonies())
 
@@ -143,7 +141,7 @@ class Follower(RoleState):
 
     def _on_matched(self) -> None:
         self._phase = Phase.MATCHED
-        self.stream = Learner(self._context, self.leader, self._epoch)
+        self.stream = Learner(self._context, self.leader, self.epoch)
 
     def _take_chunk(self, snapshot: SnapshotWriter, data: bytes) -> None:
         if data:
@@ -162,7 +160,7 @@ class Follower(RoleState):
         # The store keeps order, so currentEpoch never reaches the disk before the history does.
         self._context.driver.trace("NEWLEADER")
         self._phase = Phase.SYNCED
-        self._history.finish_sync(self._epoch)
+        self._history.finish_sync(self.epoch)
         self._history.when_durable(self.unless_ended(self._ack_new_leader))
 
     def _ack_new_leader(self) -> None:

@@ -1,4 +1,4 @@
-"""A directory with no history: when it must not found, and when it leaves a failed founding."""
+"""A directory with no history: which clusters it has met, and when it leaves a failed founding."""
 
 from collections.abc import Callable
 

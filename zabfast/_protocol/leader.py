@@ -39,11 +39,12 @@ class Leader(RoleState):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.leader = context.id
-        self.epoch = 0
         self.reign: Reign | None = None
         self._phase = Phase.GATHERING
         self._learners: dict[int, LearnerHandler] = {}
-        self._testimonies: dict[int, m.Testimonies] = {}  # by witness
+        self._testimonies: dict[
+            int, m.Testimonies
+        ] = {}  # by witness, even one that has gone
         self._quiet_ticks = 0
         self._has_history = context.log.durable_identity.current_epoch > 0
 
@@ -87,8 +88,6 @@ class Leader(RoleState):
         if news and sender in members and 0 < self.epoch < news.accepted_epoch:
             # It may never lower its promise, so it can join only a later epoch.
             self.end(Look(f"node {sender} has promised a later epoch"))
-        elif 0 < self.epoch < self._log.identity.accepted_epoch:
-            self.end(Look("a later epoch has begun"))
         elif not self._is_backed():
             self.end(Look("too few voters follow"))
         else:

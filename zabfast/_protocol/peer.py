@@ -103,7 +103,10 @@ class Peer:
             context.heard[sender] = news
             context.clock.hear(sender, news, is_leader=sender == self.role.leader)
             self.admission.hear(sender, news)
-        self.role.on_news(sender)
+        if 0 < self.role.epoch < context.log.identity.accepted_epoch:
+            self._look("a later epoch has begun")
+        else:
+            self.role.on_news(sender)
         self.admission.excuse(sender)
         if sender == self.role.leader:
             self.review_place()

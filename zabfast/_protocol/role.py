@@ -34,6 +34,8 @@ class RoleState:
 
     leader: int | None = None
     """Whom it follows, or this node if it leads. The epoch may not be established yet."""
+    epoch = 0
+    """Which it has promised in this role."""
     serving = False
     """It is an established leader, or in step with one."""
     next: Look | Follow | Lead | None = None

@@ -44,7 +44,9 @@ def upgrade_mark(old: Ack | Commit) -> Mark:
     return Mark(ACK if isinstance(old, Ack) else COMMIT, old.zxid)
 
 
-def downgrade(message: m.Message) -> m.Message:
+def downgrade(message: m.Message) -> m.Message | None:
+    if isinstance(message, m.Testimony | m.Testimonies):
+        return None
     if isinstance(message, m.LeaderInfo):
         return _LeaderInfo(message.attempt, message.epoch, message.cluster, message.founders)
     if not isinstance(message, m.Notification):

@@ -54,15 +54,17 @@ class Witness:
         tail, known, sighting = self._log.tail, self.sightings.get(id), news.durable
         # Its own log has any drop that it has applied, so it is never seen beyond one.
         membership = news.membership if news.logged >= tail.membership_zxid else tail.membership
-        is_ours = news.format > 1 and news.cluster == self._log.identity.cluster
+        is_ours = news.format > 1 and self._is_ours(news)
         is_forerunner = known and known.applied > news.logged
         if is_ours and counts(membership, id, news) and not is_forerunner:
             self.sightings[id] = _at_least(sighting, known or sighting)
 
     def believes(self, other: Introduction | Notification) -> bool:
         """A directory that has lost its seat may have gone on alone."""
-        is_ours = other.cluster == self._log.identity.cluster != 0
-        return is_ours and other.directory not in self._log.applied.membership.dropped
+        return self._is_ours(other) and other.directory not in self._log.applied.membership.dropped
+
+    def _is_ours(self, other: Introduction | Notification) -> bool:
+        return other.cluster == self._log.identity.cluster != 0
 
     def hear_of_commit(self, other: Introduction | Notification, zxid: int) -> None:
         if zxid > self._hearsay and self.believes(other):
@@ -71,7 +73,7 @@ class Witness:
     def meet(self, id: int, other: Introduction) -> None:
         """It may be refused, or never come to count, and still hold what another copy lacks."""
         # One with a fault catches up without counting, so the original need not have all of that.
-        if other.cluster == self._log.identity.cluster != 0 and not other.fault:
+        if self._is_ours(other) and not other.fault:
             both = other.durable, self._introduced.get(id, other.durable)
             self._introduced[id] = _at_least(*sorted(both, key=lambda it: it.history, reverse=True))
 
@@ -94,9 +96,9 @@ class Witness:
         for remembered in self.sightings, self._introduced:
             for id in [id for id in remembered if id not in members][:-MAX_FORMER_MEMBERS]:
                 del remembered[id]
-        known = self.sightings.copy(), self._introduced.copy(), self._hearsay
+        known = self.sightings, self._introduced, self._hearsay
         if known != (saved.sightings, saved.introduced, saved.committed):
-            self._history.remember(*known)
+            self._history.remember(self.sightings.copy(), self._introduced.copy(), self._hearsay)
 
 
 def _at_least(sighting: Sighting, other: Sighting) -> Sighting:
