@@ -17,12 +17,12 @@ from zabfast._native.wire.mark import ACK, pack_mark
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 
 
-SYNC, WRITES = ("fdatasync", "pwritev,pwritev2") if platform.LINUX else ("fsync", "pwrite64")
+SYNC, WRITES = "fdatasync" if platform.LINUX else "fsync", "pwrite64"
 
 
 def strace(output, calls, tampering=None, uring=False):
     """Unless `uring`, the kernel seems to have none, as in most containers."""
-    options = ["--daemonize", "--follow-forks", "--seccomp-bpf", "-xx", "-s", "4096"]
+    options = ["--daemonize", "--follow-forks", "--seccomp-bpf", "-xxy", "-s", "8192"]
     options += [f"--inject={tampering}"] if tampering else []
     options += [] if uring else ["--inject=io_uring_setup:error=EPERM"]
     return ["strace", *options, "-o", output, f"--trace={calls},io_uring_setup"]
@@ -51,9 +51,9 @@ async def test_the_sync_completes_before_the_ack_is_sent(tmp_path):
         await until(lambda trace=trace: "killed by SIGKILL" in trace.read_text(), "strace to end")
         text = trace.read_text()
         for zxid, data in entries.items():
-            write = re.search(rf"^(\d+) +pwrite\w+\((\d+),.*{escaped(data)}", text, re.M)
-            thread, fd = write.groups()
-            began = re.compile(rf"^{thread} +{SYNC}\({fd}\b", re.M).search(text, write.end())
+            write = re.search(rf"^(\d+) +pwrite\w+\(\d+(<.*?>),.*{escaped(data)}", text, re.M)
+            thread, file = map(re.escape, write.groups())
+            began = re.compile(rf"^{thread} +{SYNC}\(\d+{file}", re.M).search(text, write.end())
             ended = re.compile(rf"^{thread} .*{SYNC}.* = 0", re.M).search(text, began.start())
             ack = re.search(rf"^\d+ +(write|send).*{escaped(ack_of(zxid))}", text, re.M)
             assert ended.end() < ack.start()
@@ -75,7 +75,7 @@ async def test_a_direct_write_is_collected_before_the_ack_is_sent(tmp_path):
         ack = re.search(escaped(pack_mark(ACK, zxid)), text)
         between = text[arrival.end() : ack.start()]
         if not re.search(escaped(data), between):  # or the thread was given it
-            assert re.search(r"io_uring_enter\(\d+, 1, .*GETEVENTS", between, re.S)
+            assert re.search(r"io_uring_enter\(\d+<[^,]*, 1, .*GETEVENTS", between, re.S)
             direct += 1
     assert direct > len(entries) / 2
 

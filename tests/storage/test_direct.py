@@ -1,4 +1,4 @@
-"""Both ways of writing the log, on the real kernel."""
+"""Every way of writing the log, on the real kernel."""
 
 import fcntl
 import os
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from contextlib import closing, contextmanager
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from support.fuzzing import seeded
 
 from zabfast import ConfigError, Node
 from zabfast._driver import host
+from zabfast._native.disk.record import FIRST_RECORD, RecordReader
 from zabfast._native.disk.uring import Uring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.draft import Draft
@@ -26,41 +28,60 @@ from zabfast._storage.files import DiskDirectory
 
 pytestmark = needs_uring
 
-sizes = st.one_of(st.integers(0, 5000), st.sampled_from([3480, 3992, 70_000, 400_000]))
+sizes = st.one_of(st.integers(0, 5000), st.sampled_from([3480, 3992, 70_000, 2_096_000]))
 
 
-def written(directory, name, groups, uring):
-    """The file's bytes, and how many groups the kernel took."""
-    file, worker, direct = directory.open(name, create=True), Worker(uring), 0
+def written(directory, groups, open_direct, uring=None):
+    """The file's bytes, which must hold every frame, and how many groups the loop submitted."""
+    file, worker, submitted = directory.open("log", create=True), Worker(uring), 0
     file.truncate(0)
     file.write(0, b"head".ljust(4096, b"\0"))
-    worker.appender.switch(file, 7, b"head", directory.open_direct(name))
+    worker.appender.switch(file, 7, b"head", open_direct("log"))
+    frames, random = [], Random(0)
     for group in groups:
         for size in group:
-            worker.append(Draft().extend([b"x" * size]).seal(DATA, 0, 0, 0))
+            frames.append(Draft().extend([random.randbytes(size)]).seal(DATA, 0, 0, 0))
+            worker.append(frames[-1])
         worker.flush()
         worker.step()
         worker.reap()
         while not worker.idle:
-            direct += bool(select.select([uring.fd], [], [], 60)[0])
+            submitted += bool(select.select([uring.fd], [], [], 60)[0])
             worker.reap()
+    assert [it.wire for it in RecordReader(file, 7, FIRST_RECORD)] == [it.wire for it in frames]
     worker.appender.close()
-    return Path(directory.path, name).read_bytes(), direct
+    return Path(directory.path, "log").read_bytes(), submitted
 
 
-def test_both_ways_leave_the_same_bytes(tmp_path):
+def test_every_way_leaves_the_same_bytes(tmp_path):
     taken = []
 
     @seeded(40)
     @given(st.lists(st.lists(sizes, min_size=1, max_size=3), min_size=1, max_size=12))
     def check(groups):
-        by_kernel, count = written(directory, "direct", groups, uring)
-        assert by_kernel == written(directory, "cached", groups, None)[0]
+        by_loop, count = written(directory, groups, directory.open_direct, uring)
+        assert by_loop == written(directory, groups, directory.open_direct)[0]
+        assert by_loop == written(directory, groups, lambda name: None)[0]
         taken.append(count)
 
     with closing(DiskDirectory(tmp_path)) as directory, closing(Uring()) as uring:
         check()
     assert sum(taken)
+
+
+def test_a_direct_write_that_is_refused_goes_through_the_cache(tmp_path):
+    # This file answers EINVAL to all but a number, as a device does to blocks of the wrong size.
+    with closing(DiskDirectory(tmp_path)) as directory, open("/proc/self/clear_refs", "wb") as bad:
+        assert written(directory, [[10], [5000]], lambda name: bad)
+
+
+def test_a_direct_write_that_fails_is_not_made_good_by_the_cache(tmp_path):
+    with (
+        closing(DiskDirectory(tmp_path)) as directory,
+        open("/dev/full", "wb") as full,
+        pytest.raises(OSError, match="No space left"),
+    ):
+        written(directory, [[10]], lambda name: full)
 
 
 def test_a_signal_that_comes_after_its_write_was_reaped_is_cleared():
@@ -84,7 +105,7 @@ def mounted(image, path):
 
 
 @pytest.mark.skipif(not shutil.which("mkfs.ext4"), reason="mkfs.ext4 is not installed")
-@pytest.mark.parametrize("uring", [Uring, lambda: None], ids=["direct", "thread"])
+@pytest.mark.parametrize("uring", [Uring, lambda: None], ids=["loop", "thread"])
 async def test_each_write_flushes_the_device_and_survives_a_power_cut(tmp_path, monkeypatch, uring):
     """A copy of a mounted device lacks whatever is only in the cache."""
     monkeypatch.setattr(host, "_open_uring", uring)

@@ -1,6 +1,9 @@
 cimport cython
 from libc.stdint cimport uint64_t
-from posix.uio cimport iovec
+
+
+cdef enum:
+    HUGE_PAGE_BYTES = 2 << 20
 
 
 @cython.final
@@ -13,7 +16,8 @@ cdef class Doorbell:
 
 cdef uint64_t microseconds() noexcept nogil
 cdef uint64_t coarse_microseconds() noexcept nogil
-cdef ssize_t write_at(int fd, const iovec* parts, int count, size_t offset) noexcept nogil
+cdef char* map_huge_page() except NULL
+cdef void unmap_huge_page(char* page) noexcept
 cdef bint is_deleted(int fd) noexcept nogil
 cdef int sync_data(int fd) noexcept nogil
 cdef void evict_from(int fd, size_t offset) noexcept nogil

@@ -6,10 +6,11 @@ ZABFAST_PLATFORM=posix chooses the second form on Linux too, so that the tests c
 cimport cython
 from libc.errno cimport errno
 from libc.signal cimport SIG_DFL, SIGALRM, signal
+from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.signal cimport SIG_SETMASK, sigdelset, sigfillset, sigset_t
 from posix.stat cimport fstat, struct_stat
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-from posix.unistd cimport alarm, fork, pwrite, read, write
+from posix.unistd cimport alarm, fork, read, write
 
 import fcntl
 import os
@@ -22,8 +23,8 @@ cdef extern from * nogil:
     #include <errno.h>
     #include <fcntl.h>
     #include <signal.h>
+    #include <sys/mman.h>
     #include <sys/stat.h>
-    #include <sys/uio.h>
     #include <time.h>
     #include <unistd.h>
 
@@ -35,7 +36,7 @@ cdef extern from * nogil:
     #define linux_die_with_parent() prctl(PR_SET_PDEATHSIG, SIGKILL)
     #define LINUX_WAIT_UNSEEN __WALL
     #define linux_fdatasync fdatasync
-    #define linux_pwritev pwritev
+    #define linux_keep_whole(at, size) (madvise(at, size, 14), madvise(at, size, 18))
     #define linux_evict_from(fd, offset) posix_fadvise(fd, offset, 0, POSIX_FADV_DONTNEED)
     #define linux_uring_setup(entries, params) syscall(425, entries, params)
     #define linux_uring_register(fd, what, argument) syscall(427, fd, what, argument, 1)
@@ -46,7 +47,7 @@ cdef extern from * nogil:
     #define linux_die_with_parent() (-1)
     #define LINUX_WAIT_UNSEEN 0
     #define linux_fdatasync(fd) (-1)
-    #define linux_pwritev(fd, parts, count, offset) (-1)
+    #define linux_keep_whole(at, size) (-1)
     #define linux_evict_from(fd, offset) (-1)
     #define linux_uring_setup(entries, params) (-1)
     #define linux_uring_register(fd, what, argument) (-1)
@@ -76,7 +77,7 @@ cdef extern from * nogil:
     int LINUX_WAIT_UNSEEN
     int pthread_sigmask(int how, const sigset_t* mask, sigset_t* old)
     int linux_fdatasync(int fd)
-    ssize_t linux_pwritev(int fd, const iovec* parts, int count, size_t offset)
+    int linux_keep_whole(void* at, size_t size)  # MADV_HUGEPAGE and MADV_WIPEONFORK
     int linux_evict_from(int fd, size_t offset)
     int linux_uring_setup(unsigned int entries, void* params)
     int linux_uring_register(int fd, unsigned int what, void* argument)
@@ -143,6 +144,12 @@ def evict(fd):
     """Drop a file's clean pages. After a failed sync, Linux keeps pages that the disk lacks."""
     if on_linux:
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_ahead(fd):
+    """Say that a file is read in order."""
+    if on_linux:
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
 
 
 def fork_unseen(unsigned int deadline):
@@ -224,11 +231,22 @@ cdef bint is_deleted(int fd) noexcept nogil:
     return links == 0
 
 
-cdef ssize_t write_at(int fd, const iovec* parts, int count, size_t offset) noexcept nogil:
-    """As `pwritev`, which may write less than all the parts."""
+cdef char* map_huge_page() except NULL:
+    """Aligned memory, in one page if Linux has one to give. A fork would split it, so gets none."""
+    cdef int access = PROT_READ | PROT_WRITE
+    cdef char* area = <char*>mmap(NULL, 2 * HUGE_PAGE_BYTES, access, MAP_PRIVATE | MAP_ANON, -1, 0)
+    if area == <char*>MAP_FAILED:
+        raise MemoryError
+    cdef size_t before = -<size_t>area % HUGE_PAGE_BYTES
+    munmap(area, before)
+    munmap(area + before + HUGE_PAGE_BYTES, HUGE_PAGE_BYTES - before)
     if on_linux:
-        return linux_pwritev(fd, parts, count, offset)
-    return pwrite(fd, parts.iov_base, parts.iov_len, offset)
+        linux_keep_whole(area + before, HUGE_PAGE_BYTES)
+    return area + before
+
+
+cdef void unmap_huge_page(char* page) noexcept:
+    munmap(page, HUGE_PAGE_BYTES)
 
 
 cdef uint64_t microseconds() noexcept nogil:

@@ -42,9 +42,7 @@ class Leader(RoleState):
         self.reign: Reign | None = None
         self._phase = Phase.GATHERING
         self._learners: dict[int, LearnerHandler] = {}
-        self._testimonies: dict[
-            int, m.Testimonies
-        ] = {}  # by witness, even one that has gone
+        self._testimonies: dict[int, m.Testimonies] = {}  # by witness, even one that has gone
         self._quiet_ticks = 0
         self._has_history = context.log.durable_identity.current_epoch > 0
 

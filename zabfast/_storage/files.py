@@ -65,6 +65,7 @@ class DiskFile:
     def __init__(self, path: str, create: bool, registry: set["DiskFile"]) -> None:
         self.path = path
         self._fd = os.open(path, self.access | (os.O_CREAT if create else 0), 0o600)
+        platform.read_ahead(self._fd)
         self._registry = registry
         self.on_close: Callable[[], None] = lambda: None
         registry.add(self)

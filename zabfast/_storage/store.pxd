@@ -19,6 +19,7 @@ cdef class Store:
     cdef list _segments, _spares
     cdef object _directory, _random, _state, _listed, _watch, _export
     cdef object _snapshot_bytes, _snapshot_size, _export_size, _tail_at_tick
+    cdef size_t _roll_at
     cdef bint _was_whole
 
     @cython.locals(applied=zxid_t, durable=zxid_t)

@@ -35,6 +35,7 @@ log = logging.getLogger("zabfast")
 _MAX_SEGMENT_BYTES = 32 << 20
 DRIFTED = "drifted-"  # starts the name of a state that a repair replaced
 _MAX_SPARES = 4
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractions of its multiples are evenly spread
 _KEEP_FACTOR = 4  # readers may hold back this many snapshot intervals of log
 
 
@@ -64,6 +65,9 @@ class Store:
         self._journal, self._bulk, self._reading = workers
         self._snapshot_bytes, self._snapshot_size = snapshot_bytes, contents.snapshot_size
         self.segment_bytes = min(snapshot_bytes // 2, _MAX_SEGMENT_BYTES)
+        # A new segment holds up the log. If each node has its own turn, the others are a quorum.
+        turn = (contents.state.identity.node or 0) * _GOLDEN_RATIO % 1
+        self._roll_at = round(self.segment_bytes * (1 - turn))
         self._segments = contents.segments
         self._spares: list[str] = []  # overwriting old blocks is much faster than appending
         self.ring = Ring(contents.tail.zxid)
@@ -149,7 +153,8 @@ class Store:
     def append(self, frame: Frame) -> None:
         """The write begins at the next `flush`."""
         segment = self._segments[-1]
-        if segment.end >= self.segment_bytes:
+        if segment.end >= self._roll_at:
+            self._roll_at = self.segment_bytes
             self._start_segment()
             segment = self._segments[-1]
         self.tail.record(frame)  # first: once logged, a frame that it refuses would bar every start

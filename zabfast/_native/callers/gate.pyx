@@ -15,7 +15,7 @@ from zabfast.errors import NotCommitted, Stopped
 
 
 cdef enum:
-    FRAME_BYTES = 380 << 10  # what fits one direct write. Only a single call makes a larger frame
+    FRAME_BYTES = 380 << 10  # only a single call makes a larger frame
     CALL_OVERHEAD = 256  # roughly the bytes that a waiting call costs besides its entries
 
 

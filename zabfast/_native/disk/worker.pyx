@@ -2,7 +2,7 @@
 
 The loop queues frames and jobs, and later reaps them. In between, a thread in `serve` (or the
 simulator, through `step`) does the work. Frames that wait side by side share one fdatasync, and
-the thread takes the GIL only for jobs. With a `uring`, a few frames that have the disk to
+the thread takes the GIL only for jobs. With a `uring`, frames that have the disk to
 themselves go straight to the kernel instead. After a failure, nothing more is done.
 
 A job that raises `OutOfDescriptors` is run again, and all behind it wait. So a job must open its
@@ -98,7 +98,7 @@ cdef class Worker:
     def is_writing(self):
         """After `stop`: whether the kernel still has a write."""
         if self.writing is not None and self.uring.outcome() is not None:
-            self.writing, self.appender.staged = None, 0
+            self.writing, self.appender.submitted = None, False
         return self.writing is not None
 
     def stop(self):
