@@ -14,6 +14,7 @@ from zabfast import MAX_ENTRY_BYTES, Batch, NotCommitted
 from zabfast._native.callers.gate import Gate, Intake
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA
+from zabfast._native.wire.inbox import Inbox
 
 
 def sealed(entries):
@@ -86,6 +87,23 @@ def test_a_view_shows_the_entries_after_its_batch_has_gone(entries, dtype):
         view = Batch(sealed(entries), False).view(dtype)
         assert [view[row : row + 1].tobytes() for row in range(len(view))] == entries
         assert not view.flags.writeable
+
+
+def test_a_large_frame_s_memory_is_not_used_again_while_something_reads_it():
+    def received(entry):
+        inbox, wire = Inbox(), memoryview(Draft().extend([entry]).seal(DATA, 0, 0, 0).wire)
+        inbox.trust()
+        while (frame := inbox.take()) is None:
+            space = inbox.space()
+            count = min(len(space), len(wire))
+            space[:count], wire = wire[:count], wire[count:]
+            del space
+            inbox.filled(count)
+        return frame
+
+    entries = [bytes([number]) * 200_000 for number in range(10)]
+    assert [received(entry).data for entry in entries] == entries
+    assert [bytes(received(entry).data) for entry in entries] == entries
 
 
 def test_ragged_entries_have_no_view():

@@ -8,9 +8,12 @@ to one epoch and is never split or merged.
 
 cimport cython
 from cpython.buffer cimport PyBUF_READ
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from cpython.bytearray cimport (
+    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_Resize,
+)
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.ref cimport Py_REFCNT
 from libc.string cimport memcpy
 
 from zabfast._native.wire.zxid cimport follows
@@ -25,6 +28,10 @@ CLIENT_ORIGIN = client_origin()
 
 cdef object xxh3 = xxhash.xxh3_64_intdigest
 
+# malloc gives large buffers back to the kernel, and to fault one in costs more than to fill it.
+cdef list spares = []
+cdef Py_ssize_t MAX_SPARES = 4
+
 
 @cython.final
 @cython.no_gc
@@ -33,6 +40,12 @@ cdef class Frame:
 
     def __init__(self):
         raise TypeError("frames come from a Draft, an Inbox or a RecordReader")
+
+    def __dealloc__(self):
+        buffer, self.buffer = self.buffer, None
+        if buffer is not None and is_worth_keeping(len(buffer)) and len(spares) < MAX_SPARES:
+            if Py_REFCNT(buffer) == 1:  # or a view or a socket still reads it
+                spares.append(buffer)
 
     @property
     def wire(self):
@@ -103,7 +116,15 @@ cdef class Frame:
 
 
 cdef bytearray allocate(size_t size):
+    if spares and is_worth_keeping(size):
+        spare = spares.pop()
+        PyByteArray_Resize(spare, size)
+        return spare
     return PyByteArray_FromStringAndSize(NULL, size)
+
+
+cdef inline bint is_worth_keeping(size_t size) noexcept:
+    return 128 << 10 <= size <= 1 << 20
 
 
 cdef Frame adopt(bytearray buffer):
