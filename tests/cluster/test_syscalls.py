@@ -89,15 +89,16 @@ async def halts(cluster, id, wrapper):
     return str(stopped.value)
 
 
-async def test_a_failed_sync_in_any_phase_halts_the_node_and_loses_nothing(tmp_path):
-    """Each run gets one sync further: through opening, election and recovery to broadcast."""
+@pytest.mark.parametrize("call", [SYNC, WRITES])
+async def test_a_disk_error_in_any_phase_halts_the_node_and_loses_nothing(tmp_path, call):
+    """Each run gets one call further: through opening, election and recovery to broadcast."""
     async with Cluster(tmp_path) as cluster:
         await cluster.start()
         await cluster.load(1)
         await cluster.progress()
         await cluster.kill(2, 3)
         for nth in range(1, 13):
-            wrapper = strace(os.devnull, SYNC, f"{SYNC}:error=EIO:when={nth}")
+            wrapper = strace(os.devnull, call, f"{call}:error=EIO:when={nth}")
             assert "Input/output error" in await halts(cluster, 3, wrapper)
         await cluster.start()
         await cluster.progress()

@@ -25,6 +25,8 @@ from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import DATA
 from zabfast._storage import files
 from zabfast._storage.files import DiskDirectory
+from zabfast._storage.recovery import blank_state
+from zabfast._storage.state import create_state, read_state, update_state
 
 pytestmark = needs_uring
 
@@ -104,23 +106,50 @@ def mounted(image, path):
         subprocess.run(["umount", path], check=True)
 
 
-@pytest.mark.skipif(not shutil.which("mkfs.ext4"), reason="mkfs.ext4 is not installed")
+needs_mkfs = pytest.mark.skipif(not shutil.which("mkfs.ext4"), reason="mkfs.ext4 is not installed")
+
+
+def formatted(image):
+    subprocess.run(["mkfs.ext4", "-qF", "-b4096", image, "16M"], check=True, capture_output=True)
+    return image
+
+
+def flushes(counters):
+    return int(counters.read_text().split()[15])
+
+
+@needs_mkfs
 @pytest.mark.parametrize("uring", [Uring, lambda: None], ids=["loop", "thread"])
 async def test_each_write_flushes_the_device_and_survives_a_power_cut(tmp_path, monkeypatch, uring):
     """A copy of a mounted device lacks whatever is only in the cache."""
     monkeypatch.setattr(host, "_open_uring", uring)
-    image, cut, entries = tmp_path / "image", tmp_path / "cut", numbered(300, 700)
-    subprocess.run(["mkfs.ext4", "-qF", "-b4096", image, "16M"], check=True, capture_output=True)
+    image, cut, entries = formatted(tmp_path / "image"), tmp_path / "cut", numbered(300, 700)
     with mounted(image, tmp_path / "live") as counters:
-        flushes = lambda: int(counters.read_text().split()[15])  # noqa: E731
         async with Node(lone(tmp_path / "live/data"), History()) as node:
             for entry in entries:
-                before = flushes()
+                before = flushes(counters)
                 await node.propose(entry)
-                assert flushes() > before
+                assert flushes(counters) > before
             shutil.copy(image, cut)
     with mounted(cut, tmp_path / "after"):
         assert await served(tmp_path / "after/data") == entries
+
+
+@needs_mkfs
+def test_each_copy_of_the_state_flushes_the_device(tmp_path):
+    with mounted(formatted(tmp_path / "image"), tmp_path / "live") as counters:
+        with closing(DiskDirectory(tmp_path / "live/data")) as directory:
+            create_state(directory, blank_state(1, Random(1)))
+            before, later = flushes(counters), blank_state(1, Random(2))
+            update_state(directory, later)
+            assert flushes(counters) >= before + 2
+            assert read_state(directory) == later
+        shutil.copy(tmp_path / "image", tmp_path / "cut")
+    with (
+        mounted(tmp_path / "cut", tmp_path / "after"),
+        closing(DiskDirectory(tmp_path / "after/data")) as directory,
+    ):
+        assert read_state(directory) == later
 
 
 async def test_a_start_waits_for_a_write_that_outlives_its_process(tmp_path, monkeypatch):

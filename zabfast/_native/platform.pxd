@@ -3,7 +3,12 @@ from libc.stdint cimport uint64_t
 
 
 cdef enum:
+    BLOCK_BYTES = 1 << 12
     HUGE_PAGE_BYTES = 2 << 20
+
+
+cdef inline size_t whole_blocks(size_t size) noexcept nogil:
+    return (size + BLOCK_BYTES - 1) & ~<size_t>(BLOCK_BYTES - 1)
 
 
 @cython.final

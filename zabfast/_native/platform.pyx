@@ -4,7 +4,7 @@ ZABFAST_PLATFORM=posix chooses the second form on Linux too, so that the tests c
 """
 
 cimport cython
-from libc.errno cimport errno
+from libc.errno cimport EINVAL, EIO, errno
 from libc.signal cimport SIG_DFL, SIGALRM, signal
 from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.signal cimport SIG_SETMASK, sigdelset, sigfillset, sigset_t
@@ -138,6 +138,37 @@ def sync_all(fd):
         fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
     else:
         os.fsync(fd)
+
+
+def write_direct(path, parts):
+    """As `Directory.write_direct`."""
+    if not on_linux:
+        return False
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_DSYNC | DIRECT)
+    except OSError:  # which the ordinary way will mend or explain
+        return False
+    try:
+        for offset, data in parts.items():
+            blocks = as_blocks(data)
+            if os.pwrite(fd, blocks, offset) < len(blocks):
+                raise OSError(EIO, "a write was cut short")
+    except OSError as error:
+        if error.errno == EINVAL:  # this device takes no blocks of that size
+            return False
+        raise OSError(error.errno, f"{error.strerror} at offset {offset}", path) from None
+    finally:
+        os.close(fd)
+    return True
+
+
+cdef as_blocks(bytes data):
+    """A copy that is aligned in memory, and padded with zeros."""
+    cdef size_t size = whole_blocks(len(data))
+    cdef bytearray room = bytearray(size + BLOCK_BYTES)
+    cdef size_t start = -<size_t><char*>room % BLOCK_BYTES
+    room[start:start + len(data)] = data
+    return memoryview(room)[start:start + size]
 
 
 def evict(fd):

@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -44,6 +44,13 @@ class Directory(Protocol):
     def open(self, name: str, *, create: bool = False) -> File: ...
     def open_direct(self, name: str) -> File | None:
         """The file again, for the kernel's direct writes, if it can be had."""
+
+    def write_direct(self, name: str, parts: Mapping[int, bytes]) -> bool:
+        """Make each part durable in turn, at its offset, padded with zeros to whole blocks.
+
+        It is quicker than `open`, `write` and `sync`. If it gives False, it has torn no part, and
+        the caller must use those.
+        """
 
     def await_direct(self, name: str) -> None:
         """Wait for any direct write that a dead process has left under way."""
@@ -189,6 +196,9 @@ class DiskDirectory:
                 return file
             file.close()
         return None
+
+    def write_direct(self, name: str, parts: Mapping[int, bytes]) -> bool:
+        return platform.write_direct(f"{self._checked_path()}/{name}", parts)
 
     def await_direct(self, name: str) -> None:
         deadline = time.monotonic() + _DIRECT_SECONDS

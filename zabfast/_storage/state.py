@@ -79,7 +79,7 @@ def create_state(directory: Directory, state: State) -> None:
     with closing(directory.open(NEW_NAME, create=True)) as file:
         file.write(0, bytes(2 * _COPY_BYTES))
         for offset in (0, _COPY_BYTES):
-            _write_copy(file, offset, state)
+            file.write(offset, _copy(directory, offset, state))
         file.sync()
     directory.rename(NEW_NAME, NAME)
     directory.sync()
@@ -105,14 +105,18 @@ def mend_state(directory: Directory, state: State) -> None:
 
 
 def _write_copies(directory: Directory, state: State, offsets: tuple[int, int]) -> None:
-    with closing(directory.open(NAME)) as file:
-        for offset in offsets:
-            _write_copy(file, offset, state)
-            file.sync()
+    copies = {offset: _copy(directory, offset, state) for offset in offsets}
+    if not directory.write_direct(NAME, copies):
+        with closing(directory.open(NAME)) as file:
+            for offset, block in copies.items():
+                file.write(offset, block)
+                file.sync()
 
 
-def _write_copy(file: File, offset: int, state: State) -> None:
+def _copy(directory: Directory, offset: int, state: State) -> bytes:
     block = header_block(state, offset)
     if len(block) > _COPY_BYTES:  # it would spoil the other copy
-        raise ConfigError(f"{file.path} cannot hold {len(block):,} bytes: use shorter addresses")
-    file.write(offset, block)
+        raise ConfigError(
+            f"{directory.path}/{NAME} cannot hold {len(block):,} bytes: use shorter addresses"
+        )
+    return block

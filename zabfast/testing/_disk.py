@@ -3,12 +3,13 @@
 import errno
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from random import Random
 
 from zabfast.errors import OutOfDescriptors
 
 _SECTOR = 512
+BLOCK = 4096
 
 
 class Inode:
@@ -74,6 +75,9 @@ class Disk:
             if not steps:
                 spring()
 
+    def refuses_direct(self) -> bool:
+        return self._random.random() < 0.2
+
     def change_entries(self, change: dict[str, Inode | None]) -> None:
         _update(self.entries, change)
         self._dirty_entries.append(change)
@@ -125,6 +129,15 @@ class SimulatedDirectory:
 
     def open_direct(self, name: str) -> "SimulatedFile | None":
         return self.open(name) if self.has_descriptors else None
+
+    def write_direct(self, name: str, parts: Mapping[int, bytes]) -> bool:
+        for offset, data in parts.items():
+            if not self.has_descriptors or self.disk.refuses_direct():
+                return False
+            file = self.open(name)
+            file.write(offset, data + bytes(-len(data) % BLOCK))
+            file.sync()
+        return True
 
     def await_direct(self, name: str) -> None:
         pass

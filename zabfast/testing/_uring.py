@@ -5,8 +5,8 @@ from collections.abc import Callable
 from random import Random
 
 from zabfast._storage.files import File
+from zabfast.testing._disk import BLOCK
 
-_BLOCK = 4096
 _REFUSALS = (errno.EAGAIN, errno.EAGAIN, errno.EINTR, errno.EINVAL)
 
 
@@ -20,7 +20,7 @@ class SimulatedUring:
         self._outcome: int | None = None
 
     def write(self, file: File, offset: int, data: memoryview) -> bool:
-        if self._request or self._outcome is not None or offset % _BLOCK or len(data) % _BLOCK:
+        if self._request or self._outcome is not None or offset % BLOCK or len(data) % BLOCK:
             raise ValueError("direct writes must be of whole blocks, and come one at a time")
         if self._random.random() < self._trouble / 3:
             return False

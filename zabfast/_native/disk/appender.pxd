@@ -2,12 +2,11 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from zabfast._native.histogram cimport Histogram
-from zabfast._native.platform cimport HUGE_PAGE_BYTES
+from zabfast._native.platform cimport BLOCK_BYTES, HUGE_PAGE_BYTES
 from zabfast._native.wire.frame cimport Envelope
 
 
 cdef enum:
-    BLOCK_BYTES = 1 << 12
     DIRECT_BYTES = HUGE_PAGE_BYTES - BLOCK_BYTES  # the most that is sure to fit one write
 
 

@@ -17,7 +17,8 @@ from zabfast._native.disk.record cimport (
     EXTENT_OFFSET, RECORDS_OFFSET, Extent, Prefix, mix, seal_of,
 )
 from zabfast._native.platform cimport (
-    HUGE_PAGE_BYTES, evict_from, is_deleted, map_huge_page, microseconds, sync_data, unmap_huge_page,
+    BLOCK_BYTES, HUGE_PAGE_BYTES, evict_from, is_deleted, map_huge_page, microseconds, sync_data,
+    unmap_huge_page, whole_blocks,
 )
 from zabfast._native.wire.frame cimport Frame
 
@@ -29,10 +30,6 @@ cdef enum:
     MAX_HEADROOM = 1 << 20
 
 cdef char[MAX_HEADROOM + BLOCK_BYTES] zeros
-
-
-cdef inline size_t whole_blocks(size_t size) noexcept nogil:
-    return (size + BLOCK_BYTES - 1) & ~<size_t>(BLOCK_BYTES - 1)
 
 
 @cython.final
