@@ -3,6 +3,7 @@ cimport cython
 
 @cython.final
 cdef class Events:
+    cdef list _unlogged
     cdef public object follow_up, reap
     cdef readonly object reply, trace, monotonic
     cdef public bint stopped

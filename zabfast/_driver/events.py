@@ -13,6 +13,8 @@ from zabfast.config import Config
 
 log = logging.getLogger("zabfast")
 
+_ELECTION_SECONDS = 0.02  # by when most are over
+
 
 def _untraced(event: str, subject: object = None) -> None:
     pass
@@ -38,6 +40,7 @@ class Events:
         self.reap: Callable[[Worker], None]
         self._tick_seconds = config.timeout / TICKS_PER_TIMEOUT
         self._ticker: asyncio.Handle | None = None
+        self._unlogged: list[Callback] = []
         self._pulsed = self._scheduler.time()
         self.reply, self.monotonic = reply, self._scheduler.time
         self.trace: Trace = host.trace or _untraced
@@ -67,6 +70,7 @@ class Events:
         self.stopped = True
         if self._ticker:
             self._ticker.cancel()
+        self._catch_up_on_log()
 
     def start_ticking(self, tick: Callback) -> None:
         due = self._scheduler.time() + self._tick_seconds
@@ -88,6 +92,11 @@ class Events:
         # The callers wake in the next turn, so this runs in the one after.
         self._call_soon(self._call_soon, self.handle, callback)
 
+    def log_later(self, write: Callback) -> None:
+        if not self._unlogged:
+            self._scheduler.call_later(_ELECTION_SECONDS, self._catch_up_on_log)
+        self._unlogged.append(write)
+
     def wall_microseconds(self) -> int:
         return int(self._wall() * 1e6)
 
@@ -106,6 +115,10 @@ class Events:
             )
         self.start_ticking(tick)
         self.handle(tick)
+
+    def _catch_up_on_log(self) -> None:
+        while self._unlogged:
+            self._unlogged.pop(0)()
 
     def _fail(self, error: BaseException) -> None:
         self._halt(error)

@@ -11,6 +11,7 @@ import msgspec
 
 from zabfast._address import split_address
 from zabfast._driver.drift import DriftGuard
+from zabfast._driver.events import Events
 from zabfast._driver.host import Host
 from zabfast._driver.traffic import Traffic
 from zabfast._identity import Introduction
@@ -40,7 +41,7 @@ def decode(packet: bytes) -> Message:
 
 
 class PeerLinks:
-    """The protocol's `Links`, and the mesh's `Listener`. Events reach the peer through `handle`."""
+    """The protocol's `Links`, and the mesh's `Listener`. All reaches the peer through `events`."""
 
     _peer: Peer
     _drift: DriftGuard | None
@@ -50,12 +51,13 @@ class PeerLinks:
         config: Config,
         token: int,
         host: Host,
-        handle: Callable[..., None],
+        events: Events,
         on_change: Callable[[], None],
         serve: Callable[[Link, Purpose], Awaitable[None]],
     ) -> None:
         self.id, self.token = config.id, token
-        self._scheduler, self._handle, self._on_change = host.scheduler, handle, on_change
+        self._scheduler, self._handle, self._on_change = host.scheduler, events.handle, on_change
+        self.log_later = events.log_later
         self._mesh = Mesh(config, host.sockets, host.random, self, serve)
         self._links = self._mesh.links
         self._traffic = Traffic(self._links, self._on_message, self._on_error)

@@ -103,7 +103,7 @@ class Replica:
             config,
             opening.token,
             host,
-            events.handle,
+            events,
             self._change.notify,
             partial(serve, self),
         )
@@ -451,9 +451,8 @@ class Replica:
                 calls.connect(self._submit if role.serving else None)
             if role.serving:
                 epoch = self._store.identity.current_epoch
-                log.info(
-                    "node %d is %s: epoch %d, leader %s", me, self._report.role, epoch, role.leader
-                )
+                line = f"node {me} is {self._report.role}: epoch {epoch}, leader {role.leader}"
+                self._events.log_later(partial(log.info, line))
         listed = self._context.settings.listed.members
         addresses = membership.members | {id: at for id, at in listed.items() if at}
         self._links.reach(

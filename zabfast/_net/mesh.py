@@ -44,6 +44,7 @@ class Listener(Speaker, Protocol):
     def on_peer_down(self, peer: int) -> None: ...
     def on_link_up(self, peer: int) -> None: ...
     def on_link_down(self, peer: int) -> None: ...
+    def log_later(self, write: Callable[[], None]) -> None: ...
     def reader(self, peer: int, link: Link) -> Callable[[], None]:
         """What to call whenever bytes have arrived on that link."""
 
@@ -230,4 +231,5 @@ class Mesh:
         if self.problems.get(peer) != problem:
             self.problems[peer] = problem
             level = logging.WARNING if alarming else logging.INFO
-            self._log.write(f"node {self._config.id} has no link to node {peer}: {problem}", level)
+            line = f"node {self._config.id} has no link to node {peer}: {problem}"
+            self._listener.log_later(partial(self._log.write, line, level))

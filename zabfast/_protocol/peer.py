@@ -1,6 +1,7 @@
 """One node's part in the protocol: where events come in, and where its role changes."""
 
 import logging
+from functools import partial
 
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.context import Context
@@ -41,15 +42,15 @@ class Peer:
                 self.elections += 1
                 if old.serving:
                     context.patience = TICKS_PER_TIMEOUT
+                level = logging.INFO if old.serving else logging.DEBUG
+                line = f"node {context.id} is looking for a leader: {next.reason}"
+                context.driver.log_later(partial(log.log, level, line))
                 self.role = Election(context, next.successor)
             elif isinstance(next, Follow):
                 self.role = Follower(context, next.leader)
             else:
                 self.role = Leader(context)
             self.role.start()
-            if isinstance(next, Look):  # only now, as the others wait for our vote
-                level = logging.INFO if old.serving else logging.DEBUG
-                log.log(level, "node %d is looking for a leader: %s", context.id, next.reason)
 
     # Events
 

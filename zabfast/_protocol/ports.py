@@ -43,6 +43,9 @@ class Driver(Protocol):
     def when_idle(self, callback: Callback) -> None:
         """Call back once the callers that this event wakes have had time to propose again."""
 
+    def log_later(self, write: Callback) -> None:
+        """For news of an election, which the program's log handlers must not hold up."""
+
     def wall_microseconds(self) -> int: ...
     def random_id(self) -> int: ...
     def trace(self, event: str, subject: object = None) -> None:
