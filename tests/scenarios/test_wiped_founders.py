@@ -77,23 +77,21 @@ async def wipe_the_first_two(c, *newcomers):
         c.lists[id] = [1, 2]
 
 
-@scenario(voters=2)
-async def test_a_damaged_member_is_not_taken_for_a_seed(c):
-    await wipe_the_first_two(c, 3, 4, 5, 6, 7)
+def tear_and_cut_off(c):
     damage_last_write(c, 3)
     cut(c, 2, 3)
-    await start(c, 1, 3)
-    await c.until(lambda: 3 in c.context(1).heard)
-    await c.start(2)
-    assert await put_to_the_test(c, 2) == [None, None]
-    c.lists.clear()
 
 
-@scenario(voters=2)
-async def test_a_member_that_has_lost_its_state_file_still_bars_a_founding(c):
-    await wipe_the_first_two(c, 3, 4, 5, 6, 7)
+def lose_the_state_file(c):
     c.rotten.add(3)
     c.disk(3).change_entries({"state": None})
+
+
+@pytest.mark.parametrize("damage", [tear_and_cut_off, lose_the_state_file])
+@scenario(voters=2)
+async def test_a_damaged_member_is_no_seed_and_still_bars_a_founding(c, damage):
+    await wipe_the_first_two(c, 3, 4, 5, 6, 7)
+    damage(c)
     await start(c, 1, 3)
     await c.until(lambda: 3 in c.context(1).heard)
     await c.start(2)
