@@ -1,5 +1,6 @@
 """Every way of writing the log, on the real kernel."""
 
+import errno
 import fcntl
 import os
 import select
@@ -84,6 +85,20 @@ def test_a_direct_write_that_fails_is_not_made_good_by_the_cache(tmp_path):
         pytest.raises(OSError, match="No space left"),
     ):
         written(directory, [[10]], lambda name: full)
+
+
+@pytest.mark.parametrize("refusal", [errno.EINVAL, errno.EOPNOTSUPP])
+def test_the_state_goes_through_the_cache_if_it_must(tmp_path, monkeypatch, refusal):
+    def refuse_direct(fd, data, offset, pwrite=os.pwrite):
+        if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DIRECT:
+            raise OSError(refusal, os.strerror(refusal))
+        return pwrite(fd, data, offset)
+
+    monkeypatch.setattr(os, "pwrite", refuse_direct)
+    with closing(DiskDirectory(tmp_path)) as directory:
+        create_state(directory, blank_state(1, Random(1)))
+        update_state(directory, later := blank_state(1, Random(2)))
+        assert read_state(directory) == later
 
 
 def test_a_signal_that_comes_after_its_write_was_reaped_is_cleared():

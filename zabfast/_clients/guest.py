@@ -186,7 +186,7 @@ class Guest:
             raise ProtocolError("a client's frame must have one part")
         [part] = parts
         if part.count > 1:
-            size = len(frame.data)
+            size = frame.data_bytes
             if part.bulk:
                 fits = part.count <= m.bulk_limit(self._tables.hosts, size)
             else:

@@ -70,7 +70,7 @@ class Events:
         self.stopped = True
         if self._ticker:
             self._ticker.cancel()
-        self._catch_up_on_log()
+        self._call_soon(self._catch_up_on_log)  # not here, where a handler must not raise
 
     def start_ticking(self, tick: Callback) -> None:
         due = self._scheduler.time() + self._tick_seconds
@@ -117,8 +117,9 @@ class Events:
         self.handle(tick)
 
     def _catch_up_on_log(self) -> None:
-        while self._unlogged:
-            self._unlogged.pop(0)()
+        due, self._unlogged = self._unlogged, []
+        for write in due:
+            write()
 
     def _fail(self, error: BaseException) -> None:
         self._halt(error)

@@ -4,7 +4,7 @@ ZABFAST_PLATFORM=posix chooses the second form on Linux too, so that the tests c
 """
 
 cimport cython
-from libc.errno cimport EINVAL, EIO, errno
+from libc.errno cimport EINVAL, EIO, EOPNOTSUPP, errno
 from libc.signal cimport SIG_DFL, SIGALRM, signal
 from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.signal cimport SIG_SETMASK, sigdelset, sigfillset, sigset_t
@@ -154,7 +154,7 @@ def write_direct(path, parts):
             if os.pwrite(fd, blocks, offset) < len(blocks):
                 raise OSError(EIO, "a write was cut short")
     except OSError as error:
-        if error.errno == EINVAL:  # this device takes no blocks of that size
+        if error.errno in (EINVAL, EOPNOTSUPP):  # it takes no such write
             return False
         raise OSError(error.errno, f"{error.strerror} at offset {offset}", path) from None
     finally:

@@ -57,6 +57,11 @@ cdef class Frame:
         """The entries, back to back."""
         return memoryview(self.wire).toreadonly()[sizeof(Header):][:self.header.payload]
 
+    @property
+    def data_bytes(self):
+        """To ask `data` would make `stamp` copy the frame."""
+        return self.header.payload
+
     cpdef Frame stamp(self, zxid_t first, zxid_t previous, zxid_t leader_commit, int64_t time):
         """Give the frame its place in the order. Copies it only if its bytes are in use."""
         cdef Frame frame = adopt(bytearray(self.buffer)) if self.shared else self
