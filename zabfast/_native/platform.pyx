@@ -171,10 +171,10 @@ cdef as_blocks(bytes data):
     return memoryview(room)[start:start + size]
 
 
-def evict(fd):
+def evict(fd, before):
     """Drop a file's clean pages. After a failed sync, Linux keeps pages that the disk lacks."""
     if on_linux:
-        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(fd, 0, before, os.POSIX_FADV_DONTNEED)
 
 
 def read_ahead(fd):

@@ -29,8 +29,8 @@ class File(Protocol):
     def write(self, offset: int, data: bytes | memoryview) -> None: ...
     def truncate(self, size: int) -> None: ...
     def sync(self) -> None: ...
-    def evict(self) -> None:
-        """Drop the file's clean pages from the cache, so that reads show what the disk holds."""
+    def evict(self, before: int = 0) -> None:
+        """Drop clean pages (by default all) from the cache, so reads show what the disk holds."""
 
     def close(self) -> None: ...
 
@@ -107,8 +107,8 @@ class DiskFile:
         with self._explaining("in a sync"):
             platform.sync_file(self._fd)
 
-    def evict(self) -> None:
-        platform.evict(self._fd)
+    def evict(self, before: int = 0) -> None:
+        platform.evict(self._fd, before)
 
     def close(self) -> None:
         if self in self._registry:

@@ -146,8 +146,6 @@ class Segment:
                 if after < last <= through:
                     frames.append(frame)
                     budget -= frame.size
-            if last == self.last:
-                file.evict()  # so a long read uses the same pages again, as fresh ones are slow
         return frames
 
 

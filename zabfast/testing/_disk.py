@@ -221,7 +221,7 @@ class SimulatedFile:
             raise
         self._inode.flush()
 
-    def evict(self) -> None:
+    def evict(self, before: int = 0) -> None:
         self._inode.evict()
 
     def close(self) -> None:

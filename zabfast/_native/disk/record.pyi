@@ -8,6 +8,7 @@ PREFIX_BYTES: int
 @type_check_only
 class Readable(Protocol):
     def read_into(self, offset: int, buffer: bytearray | memoryview) -> int: ...
+    def evict(self, before: int) -> None: ...
 
 @final
 class RecordReader:

@@ -11,6 +11,7 @@ from zabfast.errors import ProtocolError
 
 cdef enum:
     WINDOW_BYTES = 1 << 16
+    CACHED_BYTES = 4 << 20  # behind a reader, for others that are close to it
 
 FIRST_RECORD = RECORDS_OFFSET
 PREFIX_BYTES = sizeof(Prefix)
@@ -24,7 +25,7 @@ cdef class RecordReader:
     cdef uint64_t salt
     cdef readonly size_t offset  # of the next record
     cdef bytearray window
-    cdef size_t window_start, window_end
+    cdef size_t window_start, window_end, evicted
 
     def __cinit__(self, file, uint64_t salt, size_t offset):
         self.file, self.salt, self.offset = file, salt, offset
@@ -90,6 +91,10 @@ cdef class RecordReader:
         """The prefix and frame header at `offset`, or NULL if the file ends before them."""
         cdef size_t end = offset + sizeof(Prefix) + sizeof(Header)
         if offset < self.window_start or end > self.window_end:
+            # A long read then uses a few pages over and over. Fresh ones can cost more than it does.
+            if offset > self.evicted + CACHED_BYTES * 3 // 2:
+                self.evicted = offset - CACHED_BYTES
+                self.file.evict(self.evicted)
             self.window_start = offset
             self.window_end = offset + self.file.read_into(offset, self.window)
             if end > self.window_end:

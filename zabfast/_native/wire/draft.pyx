@@ -17,9 +17,6 @@ cdef inline char* reserve(bytearray array, size_t size) except NULL:
 
 @cython.final
 cdef class Draft:
-    def __cinit__(self):
-        self.buffer = allocate(sizeof(Header))
-
     def extend(self, entries):
         cdef bytes entry
         for entry in entries:
@@ -46,7 +43,7 @@ cdef class Draft:
         if self.stride == RAGGED:
             memcpy(frame.ends(), PyByteArray_AS_STRING(self.ends), 4 * self.count)
         frame.seal()
-        self.buffer, self.payload, self.count = allocate(sizeof(Header)), 0, 0
+        self.buffer, self.payload, self.count = None, 0, 0
         return frame
 
     cdef int add(self, const char* rows, size_t stride, size_t count) except -1:
@@ -54,6 +51,8 @@ cdef class Draft:
         cdef size_t size = stride * count, end = sizeof(Header) + self.payload
         if size > MAX_PAYLOAD - self.payload or count > MAX_COUNT - self.count:
             raise OverflowError("too much for one frame")
+        if self.count == 0:
+            self.buffer = allocate(padded(end + size))
         memcpy(reserve(self.buffer, end + size) + end, rows, size)
         if self.count == 0:
             self.stride = stride
