@@ -90,17 +90,13 @@ def fill(cluster: Cluster, entries: int) -> None:
     cluster.complete(cluster.roles()[LEADER], arrays.bulk, math.ceil(entries / arrays.WINDOW))
 
 
-def subscribe(bench: Bench, entries: int, cached: bool = True) -> Figures:
+def subscribe(bench: Bench, entries: int) -> Figures:
     """A follower reads a plain log from its start. A restart first empties the node's memory."""
     with bench.scratch() as root, Cluster(root, Setup(machine=None)) as cluster:
         fill(cluster, entries)
         reader = cluster.roles()[FOLLOWER]
         cluster.kill(reader)
         cluster.start(reader)
-        for path in () if cached else (root / str(reader)).rglob("*"):
-            if path.is_file():
-                with open(path, "rb") as file:
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         count, seconds = cluster.run(reader, arrays.subscribe, entries=entries)
         return {"per_s": count / seconds}
 

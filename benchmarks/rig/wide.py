@@ -15,7 +15,7 @@ from rig.engine import BATCHES, rate
 from rig.figures import Bench, Figures
 from rig.machines import Setup, Typed
 from rig.rows import Row, Trial, peer, trial
-from rig.targets import BULK, LONE, MILLION, SUBSCRIBE, SYNC, TASKS, both, with_secret
+from rig.targets import BULK, LONE, MILLION, SYNC, TASKS, both, with_secret
 
 
 def pair(
@@ -85,7 +85,6 @@ _STOCK = partial(Setup, loop=asyncio.SelectorEventLoop)
 _STOCK_BULK = trial("asyncio, bulk", rate, load=arrays.bulk, setup=_STOCK(arrays.EachBatch))
 _STOCK_TASKS = trial("asyncio, tasks", rate, load=jobs.propose, setup=_STOCK())
 _READ = trial("read", rate, load=jobs.read, setup=Setup(Typed))
-_COLD = trial("subscribe, cold", engine.subscribe, entries=3_000_000, cached=False)
 _TREE = trial("server, 100,000 znodes", coordination.large_tree, znodes=100_000)
 
 
@@ -113,7 +112,6 @@ ROWS = [
         lambda n: partial(engine.rate_with_laggard, seconds_an_entry=n / 1e6),
         [BULK],
     ),
-    Row("cold", "subscribe, with no page cache", _COLD, [SUBSCRIBE]),
     *pair("replays", "Replay of {:,} entries", 600_000, partial(_rejoin, missed=False)),
     *pair("catchups", "Catch-up of {:,} entries", 600_000, partial(_rejoin, missed=True)),
     *pair("snapshot", "Catch-up by a {:,} MB snapshot", 100, _snapshot, figure="mb_per_s"),

@@ -72,6 +72,17 @@ def test_every_way_leaves_the_same_bytes(tmp_path):
     assert sum(taken)
 
 
+@pytest.mark.skipif(not shutil.which("fincore"), reason="fincore is not installed")
+async def test_writing_and_reading_a_long_log_leave_little_of_it_in_the_cache(tmp_path):
+    async with Node(lone(tmp_path)) as node:
+        for _ in range(30):
+            await node.propose(bytes(1 << 20))
+    async with Node(lone(tmp_path)) as node:
+        assert len(await anext(aiter(node.subscribe()))) == 1
+    command = ["fincore", "--bytes", "--noheadings", "--output=RES", *segments(tmp_path)]
+    assert sum(map(int, subprocess.check_output(command).split())) < 20 << 20
+
+
 def test_a_direct_write_that_is_refused_goes_through_the_cache(tmp_path):
     # This file answers EINVAL to all but a number, as a device does to blocks of the wrong size.
     with closing(DiskDirectory(tmp_path)) as directory, open("/proc/self/clear_refs", "wb") as bad:

@@ -91,7 +91,7 @@ cdef class RecordReader:
         """The prefix and frame header at `offset`, or NULL if the file ends before them."""
         cdef size_t end = offset + sizeof(Prefix) + sizeof(Header)
         if offset < self.window_start or end > self.window_end:
-            # A long read then uses a few pages over and over. Fresh ones can cost more than it does.
+            # A long read then reuses a few pages. Fresh ones can cost more than the disk does.
             if offset > self.evicted + CACHED_BYTES * 3 // 2:
                 self.evicted = offset - CACHED_BYTES
                 self.file.evict(self.evicted)
