@@ -1,6 +1,7 @@
 """A wiped or damaged disk has forgotten its promises, and must never count as if it had not."""
 
 import asyncio
+from itertools import permutations
 from unittest.mock import patch
 
 import pytest
@@ -22,6 +23,8 @@ import zabfast
 from zabfast import DataDamaged
 from zabfast._admin import seed
 from zabfast._protocol.messages import NewLeader
+from zabfast._storage.recovery import blank_state
+from zabfast._storage.state import create_state
 
 
 @scenario(seconds=60)
@@ -85,6 +88,20 @@ async def recover(c, survivor):
     for host in set(c.hosts) - {survivor}:
         c.wipe(host)
     c.begin_era(survivor, [frame for frame in c.history() if frame.last <= logged])
+
+
+@pytest.mark.parametrize("order", list(permutations([1, 2, 3, 4])), ids=str)
+@scenario(voters=5, seeds=1)
+async def test_a_seed_founds_with_just_enough_vouched_voters_in_any_order(c, order):
+    written = await c.write(1)
+    await recover(c, 1)
+    for id in 2, 3:
+        create_state(c.directory(id), blank_state(None, c.random))
+        seed.vouch_for(c.directory(id))
+    for id in order:
+        await c.start(id)
+        await asyncio.sleep(1)
+    assert await c[2].sync() >= written
 
 
 @scenario(snapshot_bytes=2048, seeds=5)
