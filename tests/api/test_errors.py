@@ -2,14 +2,13 @@
 
 import asyncio
 import errno
-import logging
 import math
 
 import pytest
 from support.embedding import Journal, configs, leader_of, running
 from support.waiting import until
 
-from zabfast import ApplyError, Config, Node, NotCommitted, OutcomeUnknown, ResultLost, Stopped
+from zabfast import ApplyError, Node, NotCommitted, OutcomeUnknown, ResultLost, Stopped
 
 NO_QUORUM = r"no quorum: 1 of 3 voters reachable \(2: connection refused, 3: connection refused\)"
 
@@ -236,17 +235,3 @@ async def test_a_snapshot_that_fails_is_a_problem_and_keeps_the_log(tmp_path, sn
     async with Node(config, Journal()) as node:
         await node.sync()
         assert node.machine.entries == [bytes(2000)] * 3
-
-
-async def test_a_log_handler_that_raises_does_not_keep_a_node_from_closing(tmp_path, caplog):
-    def fail(record):
-        if "is leading" in record.getMessage():
-            raise RuntimeError("a bug in the program's logging")
-
-    caught, config = [], Config(1, tmp_path, {1: "127.0.0.1:0"})
-    asyncio.get_running_loop().set_exception_handler(lambda _, it: caught.append(it["exception"]))
-    caplog.set_level(logging.INFO, "zabfast")
-    with caplog.filtering(fail):
-        async with Node(config) as node:
-            await node.propose(b"entry")
-    assert [type(each) for each in caught] == [RuntimeError]

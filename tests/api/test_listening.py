@@ -11,6 +11,7 @@ from support.waiting import until
 
 from zabfast import Config, Node
 from zabfast._address import split_address
+from zabfast._log import Log
 from zabfast._tcp.throttle import ThrottledLog
 
 
@@ -76,7 +77,7 @@ async def test_a_port_that_cannot_accept_pauses_and_goes_on(tmp_path, monkeypatc
 
 def test_a_flood_of_refusals_makes_few_lines_and_is_counted(caplog):
     now = 0
-    log = ThrottledLog(logging.getLogger("zabfast"), lambda: now)
+    log = ThrottledLog(Log(logging.getLogger("zabfast")), lambda: now)
     for number in range(1000):
         log.write("the same")
         log.write(f"stranger {number}")

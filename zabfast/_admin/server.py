@@ -1,7 +1,6 @@
 """A node's side of the commands that reach it over its peer port."""
 
 import asyncio
-import logging
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
@@ -9,10 +8,9 @@ from zabfast._admin import messages as m
 from zabfast._admin.manifest import describe
 from zabfast._driver.cursor import Cursor
 from zabfast._driver.replica import Replica
+from zabfast._log import log
 from zabfast._net.link import Link
 from zabfast.errors import OutcomeUnknown, ZabError
-
-log = logging.getLogger("zabfast")
 
 PATIENCE_SECONDS = 60.0  # for a command that neither speaks nor reads
 

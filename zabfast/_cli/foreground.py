@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import click
 import uvloop
 
-log = logging.getLogger("zabfast")
+from zabfast._log import log
 
 _MACOS_OPEN_MAX = 10_240  # its hard limit is infinite, which it may refuse as a soft one
 

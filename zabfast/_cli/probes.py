@@ -1,7 +1,6 @@
 """The HTTP port of `zabfast run`. It is on the node's loop, so a stuck node fails its probes."""
 
 import asyncio
-import logging
 import re
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from zabfast._address import split_address
 from zabfast._cli import printable
+from zabfast._log import log
 from zabfast._tcp.errors import describe
 from zabfast._tcp.listening import Headroom, Listener
 from zabfast._tcp.names import Resolver
@@ -17,8 +17,6 @@ from zabfast._tcp.sockets import RealSockets
 from zabfast.errors import ConfigError, Stopped
 from zabfast.metrics import NodeCollector
 from zabfast.node import Node
-
-log = logging.getLogger("zabfast")
 
 _REQUEST = re.compile(rb"(GET|HEAD) (/\w*)(?:\?\S*)? HTTP/1\.[01]\r\n")
 _MAX_CONNECTIONS = 64

@@ -10,13 +10,12 @@ from typing import Protocol
 
 from zabfast._clients import messages as m
 from zabfast._driver.scheduler import Scheduler
+from zabfast._log import log
 from zabfast._net.dialler import Dialler
 from zabfast._net.handshake import client_hello, quote
 from zabfast._net.link import Link
 from zabfast._tcp.errors import describe
 from zabfast.errors import ProtocolError
-
-log = logging.getLogger("zabfast")
 
 TICK_SECONDS = 0.25
 DIAL_SECONDS = 2.0

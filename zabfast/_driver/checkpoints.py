@@ -5,20 +5,18 @@ verdict also checks a replica that catches up, and one that replays after a cras
 logs nothing: each replica digests again by itself, and asks for a checkpoint if the result differs.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 
 from zabfast._driver import judge
 from zabfast._driver.hosted import Cancel, Hosted
 from zabfast._driver.repair import Repair
+from zabfast._log import log
 from zabfast._native.wire.frame import CHECKPOINT, VERDICT, Frame
 from zabfast._native.wire.zxid import show
 from zabfast._protocol.messages import Digested, Message, WantCheckpoint
 from zabfast._storage.store import Store
 from zabfast._summary import Basis, Digests, Verdict, decode_entry
-
-log = logging.getLogger("zabfast")
 
 QUIET_SECONDS = 10.0
 _ASK_SECONDS = 1.0

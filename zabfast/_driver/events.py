@@ -1,17 +1,15 @@
 """How anything comes to run on a node: as an event, one at a time, and never after it stops."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from zabfast._driver.host import Host, Trace
+from zabfast._log import log
 from zabfast._native.disk.worker import Worker
 from zabfast._protocol.messages import Reply
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT, Callback
 from zabfast.config import Config
-
-log = logging.getLogger("zabfast")
 
 _ELECTION_SECONDS = 0.02  # by when most are over
 
@@ -70,7 +68,7 @@ class Events:
         self.stopped = True
         if self._ticker:
             self._ticker.cancel()
-        self._call_soon(self._catch_up_on_log)  # not here, where a handler must not raise
+        self._call_soon(self._catch_up_on_log)
 
     def start_ticking(self, tick: Callback) -> None:
         due = self._scheduler.time() + self._tick_seconds
@@ -104,6 +102,7 @@ class Events:
         return self._random.randrange(1, 2**63)
 
     def _on_tick(self, tick: Callback, due: float) -> None:
+        self.start_ticking(tick)
         self._pulsed = now = self._scheduler.time()
         if now - due > self._config.timeout / 2:
             log.warning(
@@ -113,7 +112,6 @@ class Events:
                 now - due,
                 self._config.timeout,
             )
-        self.start_ticking(tick)
         self.handle(tick)
 
     def _catch_up_on_log(self) -> None:
@@ -122,6 +120,7 @@ class Events:
             write()
 
     def _fail(self, error: BaseException) -> None:
+        self.stopped = True  # first: the event is half done, and even halting may fail
         self._halt(error)
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise error

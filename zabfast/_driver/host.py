@@ -1,7 +1,6 @@
 """What a node takes from the machine. The simulator supplies its own."""
 
 import asyncio
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -11,14 +10,13 @@ from typing import Protocol
 from zabfast._driver.busy_threads import BusyThreads
 from zabfast._driver.child import Child, Outcome, run_here
 from zabfast._driver.scheduler import LoopScheduler, Scheduler
+from zabfast._log import log
 from zabfast._native.disk.uring import Uring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.platform import Doorbell
 from zabfast._storage.files import Directory, DiskDirectory
 from zabfast._tcp.sockets import RealSockets, Sockets
 from zabfast._threading import Thread, start_thread
-
-log = logging.getLogger("zabfast")
 
 _STALL_SECONDS = 5
 _FIRST_CHILD_SECONDS = 60

@@ -1,6 +1,5 @@
 """The three kinds of state machine, behind one face for the rest of the driver."""
 
-import logging
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -13,6 +12,7 @@ from xxhash import xxh3_128_digest
 
 from zabfast._driver.child import Outcome, run_here
 from zabfast._driver.machines import Versioned, applies_batches
+from zabfast._log import log
 from zabfast._native.callers.calls import ApplyLoop, Calls
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.draft import Draft
@@ -24,8 +24,6 @@ from zabfast._summary import Digests, LogSummary, sessions_ended_by
 from zabfast.errors import OutcomeUnknown, Stopped
 from zabfast.machine import DurableMachine, StateMachine
 from zabfast.replicated import Replicated, keeper_of
-
-log = logging.getLogger("zabfast")
 
 INLINE_BYTES = 128 << 10  # of encoded state, which takes a few milliseconds at most
 

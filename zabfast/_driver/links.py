@@ -1,7 +1,6 @@
 """Between the mesh's bytes and the protocol's messages."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -15,6 +14,7 @@ from zabfast._driver.events import Events
 from zabfast._driver.host import Host
 from zabfast._driver.traffic import Traffic
 from zabfast._identity import Introduction
+from zabfast._log import log
 from zabfast._net.credentials import Purpose
 from zabfast._net.link import Link
 from zabfast._net.mesh import Mesh
@@ -25,8 +25,6 @@ from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._tcp.throttle import ThrottledLog
 from zabfast.config import Config
 from zabfast.errors import ProtocolError
-
-log = logging.getLogger("zabfast")
 
 _decode = msgspec.msgpack.Decoder(AnyMessage | wire1.Notification | wire1.Ack | wire1.Commit).decode
 _SEEN_HERE = frozenset((Ping, Pong, Notification, wire1.Ack, wire1.Commit, *get_args(AboutDrift)))

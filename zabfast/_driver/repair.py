@@ -3,13 +3,13 @@
 The snapshot is fresh because a replay of the entries that caused the drift would cause it again.
 """
 
-import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from zabfast._driver.snapshotter import Snapshotter
+from zabfast._log import log
 from zabfast._native.wire.zxid import show
 from zabfast._protocol.messages import Message, StateBegin, StateChunk, StateNext, StateWanted
 from zabfast._storage.reader import Reader
@@ -17,8 +17,6 @@ from zabfast._storage.snapshot import SnapshotReader, SnapshotWriter
 from zabfast._storage.store import Store
 from zabfast._summary import LogSummary
 from zabfast.errors import OutOfDescriptors
-
-log = logging.getLogger("zabfast")
 
 PATIENCE_SECONDS = 120.0  # for the other side's next message, on a link that stays up
 _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.5, 16.0

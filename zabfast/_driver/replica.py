@@ -8,6 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from traceback import format_exception_only
 from typing import NamedTuple
 
 from zabfast._address import is_wildcard
@@ -33,6 +34,7 @@ from zabfast._driver.timekeeper import Timekeeper
 from zabfast._driver.waiting import Signal
 from zabfast._driver.watchers import Watchers
 from zabfast._identity import Disk, Identity
+from zabfast._log import log
 from zabfast._membership import check_id
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.wire.frame import Frame
@@ -53,8 +55,6 @@ from zabfast.config import Config
 from zabfast.errors import ConfigError, OutcomeUnknown, Stopped
 from zabfast.machine import StateMachine
 from zabfast.status import Stats, Status
-
-log = logging.getLogger("zabfast")
 
 
 class Extent(NamedTuple):
@@ -261,12 +261,12 @@ class Replica:
     def halt(self, error: BaseException) -> None:
         if not self.stopped:
             explained = isinstance(error, Stopped)
-            reason = str(error) if explained else f"{type(error).__name__}: {error}"
+            reason = str(error) if explained else "".join(format_exception_only(error)).strip()
             cause = error.__cause__ if explained else error
-            level = logging.ERROR if cause else logging.WARNING
-            log.log(level, "node %d has halted: %s", self.config.id, reason, exc_info=cause)
             self.halted = True
             self.stop(f"node {self.config.id} has halted: {reason}", cause)
+            level = logging.ERROR if cause else logging.WARNING
+            log.log(level, "node %d has halted: %s", self.config.id, reason, exc_info=cause)
 
     async def release(self) -> None:
         """Wait until the port is free."""

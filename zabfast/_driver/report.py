@@ -1,10 +1,10 @@
 """Putting a node's condition into figures, and into words that say what would help."""
 
-import logging
 from collections.abc import Callable, Mapping
 
 from zabfast._driver.health import Health
 from zabfast._identity import Disk, Fault
+from zabfast._log import log
 from zabfast._membership import Membership
 from zabfast._native.broadcast.quorum import majority
 from zabfast._native.histogram import Histogram
@@ -18,8 +18,6 @@ from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast.config import Config
 from zabfast.errors import Stopped
 from zabfast.status import Distribution, PeerStatus, Status
-
-log = logging.getLogger("zabfast")
 
 _REACHED = (
     "A cluster has reached this node before, so it waits for that one. If all its disks are lost,"

@@ -1,7 +1,6 @@
 """When and how this node writes snapshots of its own, one at a time."""
 
 import enum
-import logging
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,13 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from zabfast._driver.hosted import Hosted, HostedDurable
+from zabfast._log import log
 from zabfast._native.callers.entries import as_bytes
 from zabfast._native.wire.frame import Frame
 from zabfast._storage.snapshot import SnapshotWriter
 from zabfast._storage.store import Store
 from zabfast._summary import LogSummary
-
-log = logging.getLogger("zabfast")
 
 _SLICE_BYTES = 1 << 20
 _SLICE_SECONDS = 0.005

@@ -1,7 +1,6 @@
 """TLS contexts: from the user's files, or from a key that lives only as long as the process."""
 
 import datetime
-import logging
 import os
 import re
 import ssl
@@ -13,12 +12,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 from OpenSSL import SSL, crypto
 
+from zabfast._log import log
 from zabfast._net.tls import Context, Session, reason_for
 from zabfast._tcp.throttle import ThrottledLog
 from zabfast.config import Tls
 from zabfast.errors import ConfigError
-
-log = logging.getLogger("zabfast")
 
 _Path = str | os.PathLike[str]
 

@@ -11,6 +11,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from zabfast._identity import Introduction
+from zabfast._log import log
 from zabfast._net.credentials import Credentials, Purpose
 from zabfast._net.dialler import Dialler
 from zabfast._net.handshake import Hello, Speaker, Verdict, exchange_verdicts, node_hello, quote
@@ -22,8 +23,6 @@ from zabfast._tcp.sockets import Sockets
 from zabfast._tcp.throttle import ThrottledLog
 from zabfast.config import Config
 from zabfast.errors import ProtocolError
-
-log = logging.getLogger("zabfast")
 
 _FIRST_RETRY_SECONDS = 0.01
 _YOUNG_SECONDS = 1.0  # a link that dies sooner counts as one more failed attempt

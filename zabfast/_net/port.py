@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from zabfast._address import join_address, split_address
+from zabfast._log import log
 from zabfast._net import handshake
 from zabfast._net.credentials import Credentials, Purpose
 from zabfast._net.handshake import Hello, Speaker
@@ -20,8 +21,6 @@ from zabfast._tcp.sockets import Listening, Sockets
 from zabfast._tcp.throttle import ThrottledLog
 from zabfast.config import Config
 from zabfast.errors import ConfigError, ProtocolError
-
-log = logging.getLogger("zabfast")
 
 Service = Callable[[Link, Hello], Awaitable[None]]
 """Takes a proven link. If it returns, it has closed the link or keeps it."""

@@ -1,9 +1,9 @@
 """A directory's place in its cluster: whom it links with, and when it gives up its vote or id."""
 
-import logging
 from collections.abc import Callable
 
 from zabfast._identity import Fault, Introduction
+from zabfast._log import log
 from zabfast._membership import Membership
 from zabfast._protocol import electorate
 from zabfast._protocol.context import Context
@@ -11,8 +11,6 @@ from zabfast._protocol.founding import Founding
 from zabfast._protocol.messages import Notification, Testimony
 from zabfast._protocol.ports import Callback
 from zabfast.errors import Stopped
-
-log = logging.getLogger("zabfast")
 
 _FINAL = {
     Fault.REMOVED: (

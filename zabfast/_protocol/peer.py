@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 
+from zabfast._log import log
 from zabfast._protocol.admission import Admission
 from zabfast._protocol.context import Context
 from zabfast._protocol.election import Election
@@ -11,8 +12,6 @@ from zabfast._protocol.leader import Leader
 from zabfast._protocol.messages import Message, Notification, Testimony
 from zabfast._protocol.ports import TICKS_PER_TIMEOUT
 from zabfast._protocol.role import Follow, Look, RoleState
-
-log = logging.getLogger("zabfast")
 
 ANOTHER_CLUSTER = "it belongs to another cluster"
 

@@ -1,6 +1,5 @@
 """Reading a data directory back: what it holds, whether that is whole, and what to do if not."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from random import Random
 import msgspec
 
 from zabfast._identity import Fault, Identity, Start
+from zabfast._log import log
 from zabfast._membership import FORMAT, Membership
 from zabfast._native.wire.frame import Frame
 from zabfast._native.wire.zxid import show
@@ -18,8 +18,6 @@ from zabfast._storage.segment import Segment
 from zabfast._storage.state import State
 from zabfast._summary import LogSummary
 from zabfast.errors import ConfigError, DataDamaged
-
-log = logging.getLogger("zabfast")
 
 _STARTS_KEPT = 32
 _FORMAT_1_LEAP = 100_000  # epochs

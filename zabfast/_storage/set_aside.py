@@ -1,16 +1,14 @@
 """The log and snapshot of a damaged directory, kept as `damaged-N-*` in case they are needed."""
 
-import logging
 import re
 from collections import defaultdict
 from contextlib import closing
 
+from zabfast._log import log
 from zabfast._storage import segment, snapshot
 from zabfast._storage.blocks import Versioned, read_header
 from zabfast._storage.files import Directory
 from zabfast.errors import ConfigError, DataDamaged
-
-log = logging.getLogger("zabfast")
 
 NAME_PATTERN = re.compile(r"damaged-(\d+)-.+")
 _SETS_KEPT = 2  # a crash while the files are renamed makes two sets of one history

@@ -4,7 +4,6 @@ Every change shows in memory at once and reaches the disk later, in the order ma
 waits for one change has also waited for all earlier ones.
 """
 
-import logging
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import closing
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from zabfast._identity import Disk, Identity
+from zabfast._log import log
 from zabfast._native.broadcast.ring import Ring
 from zabfast._native.disk.worker import Worker
 from zabfast._native.wire.frame import MEMBERSHIP, Frame
@@ -29,8 +29,6 @@ from zabfast._storage.state import update_state
 from zabfast._storage.watch import DiskWatch
 from zabfast._summary import LogSummary
 from zabfast.errors import DataDamaged
-
-log = logging.getLogger("zabfast")
 
 _MAX_SEGMENT_BYTES = 32 << 20
 DRIFTED = "drifted-"  # starts the name of a state that a repair replaced

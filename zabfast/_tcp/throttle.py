@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Callable
 
+from zabfast._log import Log
+
 _WINDOW_SECONDS = 10
 _LINES_PER_WINDOW = 20
 
@@ -12,7 +14,7 @@ _LINES_PER_WINDOW = 20
 class ThrottledLog:
     """Writes each distinct line once in a window, and only so many. It counts the rest."""
 
-    def __init__(self, log: logging.Logger, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, log: Log, clock: Callable[[], float] = time.monotonic) -> None:
         self._log, self._clock = log, clock
         self._window_ends = -math.inf
         self._written: set[str] = set()

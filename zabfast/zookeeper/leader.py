@@ -1,15 +1,13 @@
 """The leader's duties. Each only proposes an entry, which every replica checks as it applies it."""
 
 import asyncio
-import logging
 import time
 from typing import NoReturn
 
+from zabfast._log import server_log as log
 from zabfast.zookeeper.connection.service import Service
 from zabfast.zookeeper.sessions import entries
 from zabfast.zookeeper.wire.text import session_text
-
-log = logging.getLogger("zabfast.zookeeper")
 
 
 class LeaderDuties:

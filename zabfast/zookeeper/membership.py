@@ -8,13 +8,13 @@ that it was made from, so none undoes another.
 
 import asyncio
 import contextlib
-import logging
 import re
 import socket
 from dataclasses import replace
 from enum import IntEnum
 
 from zabfast import ConfigError, NotCommitted, Status, ZabError
+from zabfast._log import server_log as log
 from zabfast.zookeeper.config.addresses import is_loopback, is_wildcard, split_address
 from zabfast.zookeeper.config.members import Member, format_members, parse_members
 from zabfast.zookeeper.config.properties import parse_number
@@ -22,8 +22,6 @@ from zabfast.zookeeper.connection.service import Service
 from zabfast.zookeeper.sessions import entries
 from zabfast.zookeeper.sessions.state import State
 from zabfast.zookeeper.wire.jute import Cursor
-
-log = logging.getLogger("zabfast.zookeeper")
 
 Members = dict[int, Member]
 _MAX_REQUEST_BYTES = 64 * 1024

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import functools
-import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
 from zabfast import ConfigError, Node, Stopped
+from zabfast._log import server_log as log
 from zabfast._tcp.errors import describe
 from zabfast._tcp.listening import Headroom, Listener, NoRoom
 from zabfast._tcp.names import Resolver
@@ -22,8 +22,6 @@ from zabfast.zookeeper.leader import LeaderDuties
 from zabfast.zookeeper.membership import Membership
 from zabfast.zookeeper.monitoring import words
 from zabfast.zookeeper.monitoring.admin import AdminServer
-
-log = logging.getLogger("zabfast.zookeeper")
 
 # In the data directory. It tells commands the peer port of a server that was given none.
 ADDRESS_FILE = "peer-address"

@@ -14,11 +14,12 @@ from posix.time cimport nanosleep, timespec
 from zabfast._native.platform cimport microseconds
 
 import asyncio
-import logging
 import threading
 from _thread import RLock
 from concurrent.futures import Future
 from contextvars import copy_context
+
+from zabfast._log import log
 
 
 cdef extern from "Python.h":
@@ -272,7 +273,7 @@ cdef class ReplyFields:
             try:
                 callback(self)
             except Exception:
-                logging.getLogger("zabfast").exception("a future's callback raised")
+                log.exception("a future's callback raised")
 
     cdef tuple watch(self):
         if self.watchers is None:

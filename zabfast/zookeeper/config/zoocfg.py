@@ -1,12 +1,12 @@
 """Reads ZooKeeper's own zoo.cfg and myid into a ServerConfig."""
 
-import logging
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from zabfast import Config, ConfigError
+from zabfast._log import server_log as log
 from zabfast.zookeeper.config import security
 from zabfast.zookeeper.config.addresses import (
     HOST,
@@ -18,8 +18,6 @@ from zabfast.zookeeper.config.addresses import (
 from zabfast.zookeeper.config.members import Member, parse_members
 from zabfast.zookeeper.config.properties import Properties, parse_number, read_text
 from zabfast.zookeeper.config.settings import SPELLINGS, ServerConfig
-
-log = logging.getLogger("zabfast.zookeeper")
 
 
 def load(path: str | Path, *, quiet: bool = False) -> ServerConfig:

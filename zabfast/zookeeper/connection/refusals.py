@@ -1,11 +1,9 @@
 """The log of what the server turns away. No client can make it write more than a trickle."""
 
-import logging
 from collections import Counter, defaultdict
 
+from zabfast._log import server_log as log
 from zabfast._tcp.throttle import ThrottledLog
-
-log = logging.getLogger("zabfast.zookeeper")
 
 
 class Refusals:
