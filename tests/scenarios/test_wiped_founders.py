@@ -13,6 +13,7 @@ from support.schedules import (
     put_to_the_test,
     scenario,
     start,
+    start_over,
     stays_leaderless,
 )
 
@@ -182,3 +183,22 @@ async def test_a_founder_whose_seed_is_wiped_does_not_found_an_empty_cluster(c):
     c.put_disk(1, kept)
     recover(c.directory(1), None, c.random)
     c.begin_era(1, c.history())
+
+
+@scenario(leader=None)
+async def test_a_blank_founder_that_a_damaged_one_has_reached_says_what_it_needs(c):
+    with dropping(LeaderInfo, bound_for=1):
+        await start_over(c, 1, 2, 3)
+        await c.until(lambda: c.identity(2).cluster)
+        crash(c, 1, 2, 3)
+    c.rotten.add(2)
+    c.disk(2).change_entries(dict.fromkeys(n for n in c.disk(2).entries if n.startswith("log-")))
+    await start(c, 1, 2)
+    await c.until(lambda: c.identity(1).reached_by)  # for all it knows, node 2 had writes
+    crash(c, 2)
+    c.wipe(2)
+    await start(c, 2, 3)
+    assert await stays_leaderless(c)
+    assert "run `zabfast init DIR` here" in c[1].status().problem
+    vouch_for(c.directory(1))
+    await c.write(2)

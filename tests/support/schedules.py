@@ -150,14 +150,15 @@ def record_messages(c):
     return sent
 
 
-def dropping(kind):
+def dropping(kind, bound_for=None):
     """A context in which messages of one kind vanish."""
     send = PeerLinks.send
-    return patch.object(
-        PeerLinks,
-        "send",
-        lambda me, to, message: isinstance(message, kind) or send(me, to, message),
-    )
+
+    def unless_dropped(me, to, message):
+        if not (isinstance(message, kind) and bound_for in (None, to)):
+            send(me, to, message)
+
+    return patch.object(PeerLinks, "send", unless_dropped)
 
 
 def delaying(c, kind, seconds):

@@ -23,6 +23,10 @@ _REACHED = (
     "A cluster has reached this node before, so it waits for that one. If all its disks are lost,"
     " restore a backup, or run `zabfast init DIR` on a majority to begin with no data"
 )
+_BARRED = (
+    "But one that may have had writes has reached it before. If that was this one, and it never"
+    " served, run `zabfast init DIR` here"
+)
 _RECOVER = (
     "If no majority of the disks is left, stop every node, run `zabfast recover DIR` on the best"
     " survivor, and start the others blank"
@@ -283,6 +287,8 @@ class Report:
                     else "list it as a voter in the leader's config, or run `zabfast members add`"
                 )
                 return f"not a member of the cluster that node {id} leads: {remedy}"
+            if news.role is Role.LEADING and not willingness.may_join(self._context.log, news):
+                return f"node {id} is founding a cluster, which needs this node. {_BARRED}"
         if self._peer.role.leader not in (None, me):
             return f"catching up with node {self._peer.role.leader}"
         return self._why_no_leader()
