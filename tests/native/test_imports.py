@@ -14,9 +14,9 @@ IMPORT = re.compile(r"^\s*(?:from|c?import) zabfast\.(\w+)", re.MULTILINE)
 @pytest.mark.parametrize(
     ("package", "allowed"),
     [
-        ("_native", "_native|errors"),
-        ("_replicated", "_replicated|_native|errors"),
-        ("zookeeper", "[^_].*|_tcp"),  # sockets, which know nothing of the engine
+        ("_native", "_native|errors|_log"),
+        ("_replicated", "_replicated|_native|errors|_log"),
+        ("zookeeper", "[^_].*|_tcp|_log"),  # sockets, which know nothing of the engine
     ],
 )
 def test_imports_run_one_way(package, allowed):
