@@ -247,7 +247,12 @@ class BlockingNode(BlockingCaller[M]):
 
     def inspect(self, look: Callable[[M], R]) -> R:
         """Runs `look(machine)` between entries, which is the only safe way to see the machine."""
-        return self._on_loop(lambda: look(self._node.machine))
+
+        def look_if_whole() -> R:
+            self._node._replica.check_running()  # a halt may have left an entry half applied
+            return look(self._node.machine)
+
+        return self._on_loop(look_if_whole)
 
     @property
     def address(self) -> str:

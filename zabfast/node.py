@@ -85,9 +85,9 @@ class Node(Caller[M]):
         self, query: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any], stale: bool
     ) -> R:
         run, timeout = bind_query(self.machine, query, args, kwargs)
-        self._replica.check_running()
         if not stale or not self._replica.has_synced:
             await self.sync(timeout)
+        self._replica.check_running()  # a halt since the sync may have left a command half done
         return run(self._replica.now())
 
     def _waiter(

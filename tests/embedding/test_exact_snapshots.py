@@ -257,7 +257,7 @@ def test_a_damaged_call_is_refused_and_never_crashes():
                 machine.apply(1, bytes(data))
             except Exception as error:
                 outcomes[type(error).__name__] += 1
-    assert outcomes.keys() == {"ValueError", "Incompatible", "Refused"}
+    assert outcomes.keys() == {"ValueError", "Incompatible", "Unavailable", "Refused"}
 
 
 def test_a_digest_ignores_which_immutable_objects_are_shared():

@@ -46,3 +46,5 @@ cdef class Backlog:
 
     @cython.locals(sent=_Parcel)
     cdef _send(self)
+
+    cdef _offer(self, Frame frame)

@@ -227,17 +227,26 @@ class Backlog:
                 return
             self._must_resend = False
             for sent in self._sent:
-                self._submit(sent.frame)
+                self._offer(sent.frame)
         while self._unsent and self._submit and self.session:
             if self._holding and self._unsent[0].kind == DATA:
                 break
-            sent = self._unsent.popleft()
+            sent = self._unsent[0]  # until it is sealed, which can run out of memory
+            sent.frame = sent.draft.seal(sent.kind, self._origin, self.session, self._sequence + 1)
+            self._unsent.popleft()
             self._sequence += 1
-            sent.frame = sent.draft.seal(sent.kind, self._origin, self.session, self._sequence)
             sent.sent_at = self._clock()
             self._sent.append(sent)
             self._callers = self._sent_calls = self._sent_calls + len(sent.calls)
-            self._submit(sent.frame)
+            self._offer(sent.frame)
+
+    def _offer(self, frame: Frame) -> None:
+        try:
+            if self._submit:
+                self._submit(frame)
+        except BaseException:
+            self._must_resend = True  # or no later frame would be its session's next
+            raise
 
     def _awaits_trim(self) -> bool:
         """It is holding, and has no trim yet. An unsent one would be first in the queue."""

@@ -42,17 +42,21 @@ class Events:
         self._pulsed = self._scheduler.time()
         self.reply, self.monotonic = reply, self._scheduler.time
         self.trace: Trace = host.trace or _untraced
-        self.stopped = False
+        self.stopped = self._is_handling = False
 
     def handle(self, event: Callable[..., object], *args: Any) -> None:
         if self.stopped:
             return
+        # One that another has caused shares its follow-up, so applying never starts inside itself.
+        is_nested, self._is_handling = self._is_handling, True
         try:
             event(*args)
-            if not self.stopped:
+            if not (self.stopped or is_nested):
                 self.follow_up()
         except BaseException as error:
             self._fail(error)
+        finally:
+            self._is_handling = is_nested
 
     def on_disk(self, worker: Worker) -> None:
         self.handle(self.reap, worker)
@@ -60,7 +64,8 @@ class Events:
     def guard(self, step: Callable[[Any], None], argument: object) -> None:
         """For a step that may come in the middle of an event, and so is not followed up."""
         try:
-            step(argument)
+            if not self.stopped:
+                step(argument)
         except BaseException as error:
             self._fail(error)
 

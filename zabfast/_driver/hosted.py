@@ -19,7 +19,7 @@ from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import ALARM, DATA, ROLL, Frame
 from zabfast._native.wire.parts import Part
 from zabfast._native.wire.zxid import show
-from zabfast._replicated.faults import TooLarge
+from zabfast._replicated.faults import TooLarge, reworded
 from zabfast._summary import Digests, LogSummary, sessions_ended_by
 from zabfast.errors import OutcomeUnknown, Stopped
 from zabfast.machine import DurableMachine, StateMachine
@@ -158,7 +158,7 @@ class Hosted:
         if calls is not None:
             calls.expire(math.inf, OutcomeUnknown, "skip_entries names an entry of its batch")
 
-    def _is_fatal(self, error: Exception) -> bool:
+    def _is_fatal(self, error: BaseException) -> bool:
         """Whether the error might not repeat on other replicas, which would then differ."""
         if isinstance(error, OSError) and error.errno is not None:
             return True
@@ -242,6 +242,10 @@ class HostedReplicated(Hosted):
     def resume(self, summary: LogSummary) -> None:
         super().resume(summary)
         self.on_replaced()
+
+    def _is_fatal(self, error: BaseException) -> bool:
+        # What the codec takes for a bad value may be this host's trouble, such as with a file.
+        return any(map(super()._is_fatal, (error, *reworded(error))))
 
     def _run_deferred(self, frame: Frame) -> None:
         zxid, keeper = frame.last, self.keeper

@@ -56,9 +56,14 @@ class Pipeline:
         # To a role that has just ended, nothing is sent. `on_view` will send it to the next.
         role = self._peer.role
         if role is self.view.role and role.next is None:
-            is_frame = type(request) is Frame
-            self._events.guard(role.stream.submit_frame if is_frame else role.submit, request)
-            self._store.flush()
+            self._events.guard(self._submit, request)
+
+    def _submit(self, request: Frame | Request) -> None:
+        if isinstance(request, Frame):
+            self._peer.role.stream.submit_frame(request)
+        else:
+            self._peer.role.submit(request)
+        self._store.flush()
 
     def reap(self, worker: Worker) -> None:
         worker.reap()

@@ -14,7 +14,7 @@ from uuid import UUID
 
 import msgspec
 
-from zabfast._replicated.faults import Incompatible
+from zabfast._replicated.faults import Unavailable
 
 T = TypeVar("T")
 
@@ -48,7 +48,14 @@ def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[An
     name = f"+{cls.__qualname__}"
     if name in _by_name and _by_name[name].cls.__module__ != cls.__module__:
         raise TypeError(f"another class named {cls.__qualname__} is registered already")
-    _add(Converter(name, cls, encode, decode, trusted=False))
+
+    def join(parts: Any) -> T:
+        try:
+            return decode(parts)
+        except Exception as error:  # its writer has read it back, so the fault is this process's
+            raise Unavailable(f"decoding a {cls.__qualname__} raised {error!r}") from error
+
+    _add(Converter(name, cls, encode, join, trusted=False))
 
 
 def for_class(cls: type) -> Converter | None:
@@ -59,7 +66,10 @@ def for_class(cls: type) -> Converter | None:
 
 def for_name(name: str) -> Converter | None:
     if name not in _by_name:
-        _load(name)
+        try:
+            _load(name)
+        except ImportError as error:
+            raise Unavailable(f"this host cannot rebuild a {name}: {error}") from error
     return _by_name.get(name)
 
 
@@ -116,7 +126,7 @@ def _load_zoneinfo() -> None:
         try:
             return ZoneInfo(key)
         except ZoneInfoNotFoundError:
-            raise Incompatible(f"this host lacks the time zone {key!r:.80}") from None
+            raise Unavailable(f"this host lacks the time zone {key!r:.80}") from None
 
     _add(Converter("ZoneInfo", ZoneInfo, split, join))
 

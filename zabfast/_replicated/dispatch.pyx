@@ -12,7 +12,7 @@ from zabfast._replicated.values cimport detach
 import inspect
 
 from zabfast._replicated import legacy
-from zabfast._replicated.faults import Incompatible, Malformed
+from zabfast._replicated.faults import Incompatible, Malformed, Unavailable
 from zabfast.errors import NotCommitted, Refused
 
 
@@ -120,6 +120,8 @@ cdef class Runner:
             raise ValueError(
                 f"the entry is not a call of a {self.serving.name} command: {error}"
             ) from None
+        except Unavailable:
+            raise
         except Incompatible as error:
             if since <= self.version <= version:
                 # The caller's class can run it now, so other replicas may have done so.

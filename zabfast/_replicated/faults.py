@@ -1,5 +1,6 @@
 """What can go wrong with a user's values, and the limits that they are held to."""
 
+from collections.abc import Iterator
 from typing import Self
 
 from zabfast.errors import ZabError
@@ -11,6 +12,10 @@ STATE_DEPTH = 1024
 
 class Incompatible(ZabError):
     """Stored data was written by a different version of the class. It halts this replica."""
+
+
+class Unavailable(Incompatible):
+    """This process lacks the means to rebuild a value. Others may not, whatever their version."""
 
 
 class Malformed(ValueError):
@@ -49,3 +54,11 @@ class Hopeless(Unfit):
 class TooDeep(Hopeless):
     def __init__(self, limit: int) -> None:
         super().__init__(f"is nested more than {limit} deep")
+
+
+def reworded(error: BaseException | None) -> Iterator[BaseException]:
+    """The errors of other code that became these faults, and in the end led to `error`."""
+    while error is not None:
+        if isinstance(error, Incompatible | Malformed | Unfit) and error.__cause__ is not None:
+            yield error.__cause__
+        error = error.__context__

@@ -218,8 +218,8 @@ cdef class Shape:
             return legacy.coerce(plain, self.hint)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             if isinstance(value, dict) and is_record(self.cls):
-                raise Unfit(f"is not a valid {self.cls.__name__}: {error}") from None
-            raise self.mismatch(value) from None
+                raise Unfit(f"is not a valid {self.cls.__name__}: {error}") from error
+            raise self.mismatch(value) from error
 
     cdef mismatch(self, value):
         wanted = self.hint.__name__ if isinstance(self.hint, type) else self.hint

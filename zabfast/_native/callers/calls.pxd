@@ -12,5 +12,5 @@ cdef class Calls:
 
     cpdef double start_clocks(self, double now) noexcept
     cdef int notify(self, success) except -1
-    cdef Pending enrol(self, Py_ssize_t count, double timeout)
+    cdef int enrol(self, Pending call, Py_ssize_t count, double timeout) except -1
     cdef int finish(self) except -1

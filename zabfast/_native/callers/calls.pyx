@@ -5,7 +5,7 @@ from cpython.ref cimport Py_REFCNT
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
-from zabfast._native.cpython_internals.futures cimport SINGLE, FreshPending
+from zabfast._native.cpython_internals.futures cimport SINGLE
 from zabfast._native.platform cimport coarse_microseconds
 from zabfast._native.wire.frame cimport Frame
 from zabfast._native.wire.zxid cimport zxid_t
@@ -118,14 +118,13 @@ cdef class Calls:
                     (<Pending>call).reveal()
         return 0
 
-    cdef Pending enrol(self, Py_ssize_t count, double timeout):
-        cdef Pending call = FreshPending.__new__(FreshPending)
+    cdef int enrol(self, Pending call, Py_ssize_t count, double timeout) except -1:
         call._loop, call.get_loop, call.count = self.loop, self.get_loop, count
         call.deadline = timeout  # until `start_clocks` adds the time
         self.waiting.append(call)
         call.hide()
         self.entries += 1 if count == SINGLE else count
-        return call
+        return 0
 
     cdef int finish(self) except -1:
         """Every call has its answer."""
@@ -233,11 +232,11 @@ cdef class ApplyLoop:
         return first_failure
 
     cdef as_apply_error(self, error, zxid_t zxid):
-        if type(error) is Refused:
-            return NotCommitted(*error.args)
         if self.is_fatal(error):
             self.failed_at = zxid
             raise error
+        if type(error) is Refused:
+            return NotCommitted(*error.args)
         failure = ApplyError(f"entry {zxid:#x} committed, and applying it raised {error!r}")
         failure.__cause__ = error
         return failure

@@ -1,6 +1,7 @@
 cimport cython
 
 from zabfast._native.callers.calls cimport Calls
+from zabfast._native.cpython_internals.futures cimport Pending
 from zabfast._native.wire.draft cimport Draft
 
 
@@ -31,6 +32,7 @@ cdef class Intake:
     cdef size_t cost  # what the draft's calls have added to `gate.held`
 
     cpdef tuple take(self)
-    cdef propose_rows(self, array, timeout)
+    cdef propose_rows(self, Pending call, array, timeout)
+    cdef void drop_strays(self) noexcept
     cdef double make_room(self, size_t size, size_t count, timeout) except -1
-    cdef enrol(self, size_t size, Py_ssize_t count, double seconds)
+    cdef enrol(self, Pending call, size_t size, Py_ssize_t count, double seconds)

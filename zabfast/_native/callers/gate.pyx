@@ -4,7 +4,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from zabfast._native.cpython_internals.futures cimport SINGLE
+from zabfast._native.cpython_internals.futures cimport SINGLE, FreshPending
 from zabfast._native.wire.frame cimport MAX_COUNT, MAX_PAYLOAD
 
 import asyncio
@@ -17,6 +17,11 @@ from zabfast.errors import NotCommitted, Stopped
 cdef enum:
     FRAME_BYTES = 380 << 10  # only a single call makes a larger frame
     CALL_OVERHEAD = 256  # roughly the bytes that a waiting call costs besides its entries
+
+
+cdef inline Pending new_call():
+    """Before all else. Making it can set off the collector, and so a finalizer's own call."""
+    return FreshPending.__new__(FreshPending)
 
 
 @cython.final
@@ -40,10 +45,11 @@ cdef class Gate:
 
     def wait(self, timeout=None):
         """Make a call that carries no entry, and adds 1 to `held`."""
-        future = self.calls.enrol(SINGLE, self.admit(timeout))
+        call = new_call()
+        self.calls.enrol(call, SINGLE, self.admit(timeout))
         self.held += 1
         self.flush_soon()
-        return future
+        return call
 
     def shut(self, error not None):
         """Refuse every call from now on, with the message and the cause of `error`."""
@@ -77,8 +83,8 @@ cdef class Gate:
             self.scheduler.run(self._flush)
 
     cpdef Calls take_calls(self):
-        taken = self.calls
-        self.calls = Calls(taken.loop, taken.get_loop, taken.on_answers)
+        fresh = Calls(self.calls.loop, self.calls.get_loop, self.calls.on_answers)
+        taken, self.calls = self.calls, fresh
         return taken
 
     cdef double admit(self, timeout) except -1:
@@ -111,15 +117,16 @@ cdef class Intake:
         self.gate, self.draft, self.end_draft = gate, Draft(), end_draft
 
     def propose(self, data, timeout=None):
+        call = new_call()
         cdef bytes entry = data if type(data) is bytes else as_bytes(data)
         cdef double seconds = self.make_room(len(entry), 1, timeout)
         self.draft.add(entry, len(entry), 1)
-        return self.enrol(len(entry), SINGLE, seconds)
+        return self.enrol(call, len(entry), SINGLE, seconds)
 
     def propose_many(self, entries, timeout=None):
-        entries = as_entries(entries)
+        call, entries = new_call(), as_entries(entries)
         if type(entries) is not list:
-            return self.propose_rows(entries, timeout)
+            return self.propose_rows(call, entries, timeout)
         cdef list items = entries
         cdef bytes entry
         cdef size_t size = 0
@@ -128,15 +135,19 @@ cdef class Intake:
         cdef double seconds = self.make_room(size, len(items), timeout)
         for entry in items:
             self.draft.add(entry, len(entry), 1)
-        return self.enrol(size + 4 * len(items), len(items), seconds)
+        return self.enrol(call, size + 4 * len(items), len(items), seconds)
 
     cpdef tuple take(self):
         """The draft, its calls and what they hold of the gate. Later calls start a new draft."""
-        taken = self.draft, self.gate.take_calls(), self.cost
-        self.draft, self.cost = Draft(), 0
-        return taken
+        fresh = Draft()
+        self.drop_strays()
+        calls = self.gate.take_calls()
+        # No object is made in between, so no finalizer sees new calls beside the old draft.
+        draft, cost = self.draft, self.cost
+        self.draft, self.cost = fresh, 0
+        return draft, calls, cost
 
-    cdef propose_rows(self, array, timeout):
+    cdef propose_rows(self, Pending call, array, timeout):
         cdef Py_buffer rows
         cdef size_t count = len(array), size = array.nbytes
         cdef double seconds = self.make_room(size, count, timeout)
@@ -147,11 +158,17 @@ cdef class Intake:
                 self.draft.add(<char*>rows.buf, size // count, count)
             finally:
                 PyBuffer_Release(&rows)
-        return self.enrol(size, count, seconds)
+        return self.enrol(call, size, count, seconds)
+
+    cdef inline void drop_strays(self) noexcept:
+        """A call that ran out of memory has left entries that nobody waits for. None may commit."""
+        if self.draft.count > self.gate.calls.entries:
+            self.draft.cut_to(self.gate.calls.entries)
 
     cdef inline double make_room(self, size_t size, size_t count, timeout) except -1:
         """Refuse the call, or make room for it in the draft. Gives its timeout in seconds."""
         cdef double seconds = self.gate.admit(timeout)
+        self.drop_strays()
         if size > MAX_PAYLOAD:
             raise NotCommitted(f"{size:,} bytes is over the limit of 16 MiB for one call")
         if count > MAX_COUNT:
@@ -160,12 +177,12 @@ cdef class Intake:
             self.end_draft()
         return seconds
 
-    cdef inline enrol(self, size_t size, Py_ssize_t count, double seconds):
+    cdef inline enrol(self, Pending call, size_t size, Py_ssize_t count, double seconds):
         if count == 0:
             future = self.gate.calls.loop.create_future()
             future.set_result(range(0))
             return future
-        future = self.gate.calls.enrol(count, seconds)
+        self.gate.calls.enrol(call, count, seconds)
         self.cost += size + CALL_OVERHEAD
         self.gate.held += size + CALL_OVERHEAD
         cdef Py_ssize_t calls = len(self.gate.calls.waiting)
@@ -173,4 +190,4 @@ cdef class Intake:
             self.end_draft()
         else:
             self.gate.flush_soon()
-        return future
+        return call

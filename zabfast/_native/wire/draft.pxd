@@ -14,4 +14,5 @@ cdef class Draft:
 
     cpdef Frame seal(self, uint32_t kind, uint32_t origin, uint64_t session, uint64_t sequence)
     cdef int add(self, const char* rows, size_t stride, size_t count) except -1
+    cdef void cut_to(self, size_t count) noexcept
     cdef int add_ends(self, size_t start, size_t stride, size_t count) except -1

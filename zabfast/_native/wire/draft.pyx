@@ -66,6 +66,14 @@ cdef class Draft:
         self.count += count
         return 0
 
+    cdef void cut_to(self, size_t count) noexcept:
+        """Keep only the first `count` entries."""
+        self.count = count
+        if count and self.stride == RAGGED:
+            self.payload = (<uint32_t*>PyByteArray_AS_STRING(self.ends))[count - 1]
+        else:
+            self.payload = count * self.stride
+
     cdef int add_ends(self, size_t start, size_t stride, size_t count) except -1:
         cdef uint32_t* ends = <uint32_t*>reserve(self.ends, 4 * (start + count))
         cdef size_t index, end = ends[start - 1] if start else 0
