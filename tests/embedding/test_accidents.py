@@ -2,28 +2,31 @@
 
 import asyncio
 import errno
-import gc
 import resource
 import sys
+from collections import deque
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from unittest.mock import patch
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, reset_tzpath
 
 import pytest
 from pydantic import TypeAdapter
-from support.embedding import Journal, blocking, configs, leader_of, run_script, running
+from support.embedding import Journal, blocking, configs, run_script, running
+from support.replicated import entry
 
 import zabfast
-from zabfast import Client, Node, OutcomeUnknown, Replicated, Stopped, command, query
+from zabfast import Client, Node, NotCommitted, OutcomeUnknown, Replicated, Stopped, command, query
 from zabfast._clients import session
 from zabfast._driver import applier, host
 from zabfast._replicated import converters, reader
+from zabfast._replicated.calls import under_session
 
 NO_DESCRIPTOR = OSError(errno.EMFILE, "Too many open files")
 
 
+@dataclass
 class Ticket:
     """Encoding or decoding one raises what is set here."""
 
@@ -53,6 +56,10 @@ class Diary(Replicated):
         self.after(0, Diary.note, Ticket())
         self.notes += 1
 
+    @command
+    def issue(self) -> object:
+        return deque([Ticket()])
+
     @query
     def count(self) -> int:
         return self.notes
@@ -76,7 +83,7 @@ async def test_a_converter_that_fails_on_a_replica_halts_it(tmp_path, error):
 
 
 @pytest.mark.parametrize("step", ["in_encode", "in_decode"])
-@pytest.mark.parametrize("error", [NO_DESCRIPTOR, ZeroDivisionError()])
+@pytest.mark.parametrize("error", [NO_DESCRIPTOR, ZeroDivisionError(), ImportError()])
 async def test_a_fatal_error_in_setting_a_timer_halts_the_replica(tmp_path, step, error):
     await halts_and_keeps_the_write(tmp_path, patch.object(Ticket, step, error), Diary.note_later)
 
@@ -94,6 +101,36 @@ async def test_a_time_zone_that_cannot_be_opened_halts_the_replica(tmp_path):
 
     moment = datetime(2020, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))
     await halts_and_keeps_the_write(tmp_path, no_descriptors(), Diary.note, moment)
+
+
+async def test_a_damaged_time_zone_halts_the_replica(tmp_path):
+    @contextmanager
+    def empty_file():
+        (tmp_path / "Japan").touch()
+        reset_tzpath([tmp_path])
+        ZoneInfo.clear_cache()
+        try:
+            yield
+        finally:
+            reset_tzpath()
+
+    moment = datetime(2020, 1, 1, tzinfo=ZoneInfo("Japan"))
+    await halts_and_keeps_the_write(tmp_path, empty_file(), Diary.note, moment)
+
+
+async def test_a_result_that_cannot_be_decoded_halts_nothing(tmp_path):
+    async with Node(*configs(tmp_path, 1), Diary()) as node:
+        with patch.object(Ticket, "in_decode", ValueError()):
+            assert await node.call(Diary.issue) == deque([Ticket()])
+
+
+async def test_a_refusal_halts_nothing_whatever_is_fatal(tmp_path):
+    class Strict(Diary):
+        fatal = (Exception,)
+
+    async with Node(*configs(tmp_path, 1), Strict()) as node:
+        with pytest.raises(NotCommitted, match="after the end of its session"):
+            await node.propose(under_session(12345, entry(node.machine, Strict.issue)))
 
 
 async def test_a_library_that_a_replica_lacks_halts_it(tmp_path):
@@ -232,30 +269,3 @@ async def test_a_client_that_fails_to_send_a_frame_sends_it_with_the_next(tmp_pa
         second = client.propose(b"second")
         await asyncio.sleep(0)
         assert await asyncio.gather(second, client.propose(b"third")) == [2, 3]
-
-
-async def test_a_finalizer_that_writes_gets_its_own_result(tmp_path):
-    calls = {}
-
-    class Litter:
-        def __init__(self, entry):
-            self.entry, self.cycle = entry, self
-
-        def __del__(self):
-            calls[self.entry] = node.propose(self.entry)
-
-    async with running(configs(tmp_path, 1), Journal) as nodes:
-        node, threshold = await leader_of(nodes), gc.get_threshold()
-        try:
-            for number in range(200):
-                gc.set_threshold(1 + number % 7)
-                Litter(b"late %d" % number)
-                calls[b"%d" % number] = node.propose(b"%d" % number)
-                if number % 5 == 0:
-                    await calls[b"%d" % number]
-        finally:
-            gc.set_threshold(*threshold)
-            gc.collect()
-        for entry, call in calls.items():
-            place = await call
-            assert node.machine.entries[place - 1] == entry

@@ -8,7 +8,8 @@ import pytest
 from support.replicated import call, digest, entry, read, restored, running
 from support.shop import Line, ShopV1, ShopV2, ShopV3
 
-from zabfast import NotCommitted, Replicated, command, decode_call, migration
+from zabfast import NotCommitted, Replicated, command, decode_call, migration, register_type
+from zabfast._replicated import converters
 from zabfast._replicated.faults import Incompatible
 
 
@@ -118,3 +119,35 @@ def test_a_field_that_is_retyped_with_no_migration_is_refused():
     call(old, type(old).put, 1)
     with pytest.raises(Incompatible, match=r"waiting\[0\] is of type int, and must be str"):
         restored(holding(str), old)
+
+
+class Coin:
+    pass
+
+
+register_type(Coin, lambda _: 1, lambda _: Coin())
+
+
+@pytest.mark.parametrize("is_registered", [True, False])
+def test_until_activation_no_replica_takes_a_type_that_the_old_class_does_not_name(
+    monkeypatch, is_registered
+):
+    class Old(Replicated):
+        @command
+        def take(self, anything: object) -> None: ...
+        @command
+        def pay(self, coin: Coin) -> None: ...
+
+    class New(Old):
+        machine_version = 1
+
+        @migration
+        def begin(self, old: Old) -> None: ...
+
+    old, new = running(Old), running(New, version=1)
+    old.apply(1, entry(new, New.pay, Coin()))
+    unnamed = entry(new, New.take, Coin())
+    if not is_registered:
+        monkeypatch.delitem(converters._by_name, "+Coin")
+    with pytest.raises(NotCommitted, match=r"version 0 is in force.*Coin"):
+        old.apply(2, unnamed)

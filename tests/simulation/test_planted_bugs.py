@@ -109,7 +109,9 @@ BUGS = {
     "no deduplication": [
         (Broadcast, "propose_once", "frame.sequence == last + 1", "frame.sequence <= last + 1")
     ],
-    "no resend to a new leader": [(Backlog, "_send", "for sent in self._sent:", "for sent in ():")],
+    "no resend to a new leader": [
+        (Backlog, "_send_in_order", "for sent in self._sent:", "for sent in ():")
+    ],
     "a barrier without its quorum round": [
         (Broadcast, "_pass_barriers", "probe > self._probes.reached or ", "")
     ],

@@ -144,10 +144,10 @@ class Agent:
                 limit := m.bulk_limit(view.hosts if view else m.Hosts.REPLICATED, size)
             ):
                 raise NotCommitted(f"{len(rows):,} entries is over a client's limit of {limit:,}")
+        if not len(rows):
+            return self._backlog.propose_many(rows, timeout)
         self._backlog.end_draft()
-        future = self._backlog.propose_many(rows, timeout)
-        self._backlog.end_draft()
-        return future
+        return self._backlog.propose_apart(rows, timeout)
 
     async def read(self, call: bytes, stale: bool, timeout: float | None) -> Any:
         _check_size(call)

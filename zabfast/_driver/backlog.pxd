@@ -27,11 +27,11 @@ cdef class Backlog:
     cdef Gate _gate
     cdef Intake _intake
     cdef Alarm _alarm
-    cdef object _open_session, _clock, _diagnose, _submit, _unsent, _sent
+    cdef object _open_session, _clock, _diagnose, _is_busy, _call_soon, _submit, _unsent, _sent
     cdef uint32_t _origin
     cdef uint64_t _sequence
     cdef Py_ssize_t _sent_calls, _callers
-    cdef bint _opening, _holding, _must_resend
+    cdef bint _opening, _holding, _must_resend, _is_sending
 
     @cython.locals(sent=_Parcel)
     cpdef Calls calls_of(self, Frame frame)
@@ -41,10 +41,13 @@ cdef class Backlog:
 
     cpdef _flush(self)
 
-    @cython.locals(unsent=_Parcel)
-    cpdef _end_draft(self, uint32_t kind=*)
+    cdef _end_draft(self)
+    cdef _queue_draft(self)
+    cdef _queue(self, _Parcel unsent)
+    cdef _send_for_caller(self)
+    cpdef _send(self)
 
     @cython.locals(sent=_Parcel)
-    cdef _send(self)
+    cdef _send_in_order(self)
 
     cdef _offer(self, Frame frame)

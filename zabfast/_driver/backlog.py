@@ -12,7 +12,7 @@ import asyncio
 import math
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from zabfast._driver.scheduler import Alarm, Scheduler
@@ -37,7 +37,10 @@ class _Parcel:
 
 
 class Backlog:
-    """`origin` names the sender of its frames. `limit` is in bytes."""
+    """`origin` names the sender of its frames. `limit` is in bytes.
+
+    `is_busy` says whether the node is in the middle of an event.
+    """
 
     def __init__(
         self,
@@ -47,9 +50,10 @@ class Backlog:
         timeout: float,
         open_session: Callable[[], None],
         diagnose: Callable[[], str],
+        is_busy: Callable[[], bool] = lambda: False,
     ) -> None:
         self._gate = Gate(scheduler, limit, timeout, self._flush, self._overflow)
-        self._intake = Intake(self._gate, self._end_draft)
+        self._intake = Intake(self._gate, self.end_draft)
         self._intake.calls_per_frame = _MIN_CALLS_PER_FRAME
         # The compiled methods themselves, so that a write runs no Python code.
         self.propose, self.propose_many = self._intake.propose, self._intake.propose_many
@@ -58,7 +62,8 @@ class Backlog:
         self.session: int | None = None
         self.most_calls = sys.maxsize  # in one frame
         self._origin, self._open_session, self._opening = origin, open_session, False
-        self._clock, self._diagnose = scheduler.time, diagnose
+        self._clock, self._diagnose, self._is_busy = scheduler.time, diagnose, is_busy
+        self._call_soon = scheduler.call_soon
         self._alarm = Alarm(scheduler, self._expire)
         self._submit: Callable[[Frame], None] | None = None
         self._unsent: deque[_Parcel] = deque()
@@ -66,30 +71,35 @@ class Backlog:
         self._sent_calls = 0
         self._callers = 0  # an estimate: the calls that were in flight after the latest send
         self._sequence = 0
-        self._holding = self._must_resend = False
+        self._holding = self._must_resend = self._is_sending = False
 
     @property
     def held(self) -> int:
         return self._gate.held
 
+    def propose_apart(
+        self, entries: Iterable[Any], timeout: float | None, kind: int = DATA, single: bool = False
+    ) -> asyncio.Future[Any]:
+        """In a frame of its own, which goes ahead of the draft unless that is ended first."""
+        future, (draft, calls, cost) = self._intake.propose_apart(entries, timeout, single)
+        self._queue(_Parcel(draft, calls, cost, kind))
+        self._send_for_caller()
+        return future
+
     def trim(self, zxid: int, timeout: float | None) -> asyncio.Future[Any]:
-        self._end_draft()
+        self.end_draft()
         # Writes that wait for a trim may have filled the backlog, so one is let in regardless.
         waived = self._gate.held if self._awaits_trim() else 0
         self._gate.held -= waived
         try:
-            future = self.propose(zxid.to_bytes(8, "little"), timeout)
+            return self.propose_apart([zxid.to_bytes(8, "little")], timeout, TRIM)
         finally:
             self._gate.held += waived
-        self._end_draft(TRIM)
-        self.hold(self._holding)
-        return future
 
     def hold(self, holding: bool) -> None:
         """While the volumes are full, send only trims. Other calls wait, as for a leader."""
         self._holding = holding
-        if holding:
-            self._unsent = deque(sorted(self._unsent, key=lambda each: each.kind == DATA))
+        self._put_trims_first()
         self._send()
 
     def connect(self, submit: Callable[[Frame], None] | None) -> None:
@@ -176,7 +186,8 @@ class Backlog:
 
     def end_draft(self) -> None:
         """Later calls go into another frame."""
-        self._end_draft()
+        self._queue_draft()
+        self._send_for_caller()
 
     def disown(self, error: Stopped) -> None:
         """Refuse new calls, and send nothing more."""
@@ -203,13 +214,35 @@ class Backlog:
         else:
             self._alarm.watch(self._gate.calls.start_clocks(self._clock()))
 
-    def _end_draft(self, kind: int = DATA) -> None:
+    def _end_draft(self) -> None:
+        if self._gate.calls:
+            self._queue_draft()
+            self._send()
+
+    def _queue_draft(self) -> None:
         if self._gate.calls:
             draft, calls, cost = self._intake.take()
-            unsent = _Parcel(draft, calls, cost, kind)
-            self._unsent.append(unsent)
-            self._alarm.watch(unsent.calls.start_clocks(self._clock()))
-            self._send()
+            if calls:  # or a finalizer's call has just filled that draft, and queued it
+                self._queue(_Parcel(draft, calls, cost, DATA))
+
+    def _queue(self, unsent: _Parcel) -> None:
+        self._unsent.append(unsent)
+        self._alarm.watch(unsent.calls.start_clocks(self._clock()))
+        if unsent.kind == TRIM:
+            self._put_trims_first()
+
+    def _put_trims_first(self) -> None:
+        if self._holding:
+            self._unsent = deque(sorted(self._unsent, key=lambda each: each.kind == DATA))
+
+    def _send_for_caller(self) -> None:
+        """At once, unless the call has come in the middle of a step, as a finalizer's can."""
+        if not (self._is_sending or self._is_busy()):
+            try:
+                return self._send()
+            except MemoryError:
+                pass  # it is queued, so its caller must not take it for refused
+        self._call_soon(self._send)
 
     def _overflow(self) -> Exception:
         return NotCommitted(
@@ -218,6 +251,13 @@ class Backlog:
         )
 
     def _send(self) -> None:
+        was_sending, self._is_sending = self._is_sending, True
+        try:
+            self._send_in_order()
+        finally:
+            self._is_sending = was_sending
+
+    def _send_in_order(self) -> None:
         if not self.session and self._submit and (self._unsent or self._sent) and not self._opening:
             self._opening = True
             self._open_session()

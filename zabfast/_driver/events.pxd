@@ -7,7 +7,7 @@ cdef class Events:
     cdef public object follow_up, reap
     cdef readonly object reply, trace, monotonic
     cdef public bint stopped
-    cdef bint _is_handling
+    cdef readonly bint is_handling
     cdef object _config, _scheduler, _wall, _random, _halt, _call_soon, _ticker
     cdef double _tick_seconds, _pulsed
 

@@ -42,13 +42,13 @@ class Events:
         self._pulsed = self._scheduler.time()
         self.reply, self.monotonic = reply, self._scheduler.time
         self.trace: Trace = host.trace or _untraced
-        self.stopped = self._is_handling = False
+        self.stopped = self.is_handling = False
 
     def handle(self, event: Callable[..., object], *args: Any) -> None:
         if self.stopped:
             return
         # One that another has caused shares its follow-up, so applying never starts inside itself.
-        is_nested, self._is_handling = self._is_handling, True
+        is_nested, self.is_handling = self.is_handling, True
         try:
             event(*args)
             if not (self.stopped or is_nested):
@@ -56,7 +56,7 @@ class Events:
         except BaseException as error:
             self._fail(error)
         finally:
-            self._is_handling = is_nested
+            self.is_handling = is_nested
 
     def on_disk(self, worker: Worker) -> None:
         self.handle(self.reap, worker)

@@ -21,7 +21,7 @@ from zabfast._native.wire.parts import Part
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.faults import TooLarge, reworded
 from zabfast._summary import Digests, LogSummary, sessions_ended_by
-from zabfast.errors import OutcomeUnknown, Stopped
+from zabfast.errors import OutcomeUnknown, Refused, Stopped
 from zabfast.machine import DurableMachine, StateMachine
 from zabfast.replicated import Replicated, keeper_of
 
@@ -162,7 +162,7 @@ class Hosted:
         """Whether the error might not repeat on other replicas, which would then differ."""
         if isinstance(error, OSError) and error.errno is not None:
             return True
-        return isinstance(error, (MemoryError, RecursionError, *self._machine.fatal))
+        return isinstance(error, (MemoryError, RecursionError, ImportError, *self._machine.fatal))
 
     def _restore(self, source: BinaryIO) -> None:
         self._machine.restore(source)
@@ -245,7 +245,9 @@ class HostedReplicated(Hosted):
 
     def _is_fatal(self, error: BaseException) -> bool:
         # What the codec takes for a bad value may be this host's trouble, such as with a file.
-        return any(map(super()._is_fatal, (error, *reworded(error))))
+        if any(map(super()._is_fatal, reworded(error))):
+            return True
+        return type(error) is not Refused and super()._is_fatal(error)
 
     def _run_deferred(self, frame: Frame) -> None:
         zxid, keeper = frame.last, self.keeper

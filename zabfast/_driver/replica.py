@@ -140,6 +140,7 @@ class Replica:
             timeout,
             lambda: self._submit(OpenSession(opening)),
             diagnose,
+            lambda: events.is_handling,
         )
         self._session = OwnSession(opening, backlog)
         self._barriers = Barriers(self.scheduler, timeout, lambda: store.applied.zxid, diagnose)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -48,14 +48,12 @@ def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[An
     name = f"+{cls.__qualname__}"
     if name in _by_name and _by_name[name].cls.__module__ != cls.__module__:
         raise TypeError(f"another class named {cls.__qualname__} is registered already")
+    _add(Converter(name, cls, encode, partial(_on_this_host, name, decode), trusted=False))
 
-    def join(parts: Any) -> T:
-        try:
-            return decode(parts)
-        except Exception as error:  # its writer has read it back, so the fault is this process's
-            raise Unavailable(f"decoding a {cls.__qualname__} raised {error!r}") from error
 
-    _add(Converter(name, cls, encode, join, trusted=False))
+def is_registered(name: str) -> bool:
+    """Whether a converter of that name would be a user's."""
+    return name.startswith("+")
 
 
 def for_class(cls: type) -> Converter | None:
@@ -66,11 +64,16 @@ def for_class(cls: type) -> Converter | None:
 
 def for_name(name: str) -> Converter | None:
     if name not in _by_name:
-        try:
-            _load(name)
-        except ImportError as error:
-            raise Unavailable(f"this host cannot rebuild a {name}: {error}") from error
+        _on_this_host(name, _load, name)
     return _by_name.get(name)
+
+
+def _on_this_host(name: str, step: Callable[[Any], T], argument: object) -> T:
+    """A step that rests on this process's files, libraries or code, and worked for the writer."""
+    try:
+        return step(argument)
+    except Exception as error:
+        raise Unavailable(f"this host cannot rebuild a {name.lstrip('+')}: {error!r}") from error
 
 
 def _add(converter: Converter) -> None:
@@ -115,20 +118,14 @@ def _load_fractions() -> None:
 
 @cache
 def _load_zoneinfo() -> None:
-    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+    from zoneinfo import ZoneInfo
 
     def split(zone: ZoneInfo) -> str:
         if zone.key is None:
             raise TypeError("it was read from a file, and has no key")
         return zone.key
 
-    def join(key: str) -> ZoneInfo:
-        try:
-            return ZoneInfo(key)
-        except ZoneInfoNotFoundError:
-            raise Unavailable(f"this host lacks the time zone {key!r:.80}") from None
-
-    _add(Converter("ZoneInfo", ZoneInfo, split, join))
+    _add(Converter("ZoneInfo", ZoneInfo, split, partial(_on_this_host, "ZoneInfo", ZoneInfo)))
 
 
 def _by_arguments(cls: type, split: Callable[[Any], object]) -> None:

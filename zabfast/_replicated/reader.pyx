@@ -19,7 +19,7 @@ from functools import lru_cache
 from sys import intern
 
 from zabfast._replicated import converters, faults, records
-from zabfast._replicated.faults import Incompatible, Malformed, Unavailable
+from zabfast._replicated.faults import Incompatible, Malformed
 from zabfast._replicated.records import is_record, record_of
 
 
@@ -342,8 +342,7 @@ cdef class Reader:
         if (tag == tags.RECORD) != (layout.names is not None):
             raise Malformed("a label is of the wrong kind")
         if layout.cls is None and not self.lenient:
-            fault = Unavailable if tag == tags.CONVERTED else Incompatible
-            raise fault(f"there is no class {layout.name!r:.80}")
+            raise Incompatible(f"there is no class {layout.name!r:.80}")
         return layout
 
     # Bytes

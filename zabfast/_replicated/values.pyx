@@ -5,7 +5,7 @@ from zabfast._replicated.writer cimport is_atom
 from copy import deepcopy
 
 from zabfast._replicated import reader, writer
-from zabfast._replicated.faults import TooDeep, Unfit
+from zabfast._replicated.faults import TooDeep, Unavailable, Unfit
 
 
 cdef enum:
@@ -41,7 +41,7 @@ cpdef detach(value, classes):
         return decode_value(encode_value(value, classes), classes)
     except TooDeep as error:
         raise error.under("the result")
-    except Unfit:
+    except (Unavailable, Unfit):
         pass
     try:
         return deepcopy(value)  # a class that no annotation names is fine within one process

@@ -335,7 +335,9 @@ cdef class Writer:
         except MemoryError:
             raise
         except Exception as error:
-            raise Unfit(f"is a {cls.__qualname__} that cannot be replicated: {error}") from error
+            # No plainer form may stand in for a user's, whose failure need not repeat elsewhere.
+            fault = Unfit if converter.trusted else Hopeless
+            raise fault(f"is a {cls.__qualname__} that cannot be replicated: {error}") from error
         self.needs_check |= not converter.trusted
         self.put_layout(tags.CONVERTED, converter.name, (converter.name,))
         return self.put(parts, False)

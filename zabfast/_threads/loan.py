@@ -5,7 +5,6 @@ its answer. In any other it gives the link back, and the loop makes the same cal
 A write then gets the number that it already had, so it is a resend, and applies once.
 """
 
-import asyncio
 import select
 import socket
 import time
@@ -82,8 +81,7 @@ class Loan:
         self._agent.session.take_back(answered, seen, is_open)
         if write and is_open:
             _, data, timeout, reply = write
-            source: asyncio.Future[Any] = self._agent.propose(data, timeout)
-            self._agent.session.backlog.end_draft()
+            source = self._agent.session.backlog.propose_apart([data], timeout, single=True)
             source.add_done_callback(partial(pass_on, reply))
 
     # On any other

@@ -18,6 +18,7 @@ cdef class Gate:
     cdef double timeout
     cdef size_t thread
 
+    cdef Calls new_calls(self)
     cpdef Calls take_calls(self)
     cdef double admit(self, timeout) except -1
     cdef int flush_soon(self) except -1
@@ -32,7 +33,7 @@ cdef class Intake:
     cdef size_t cost  # what the draft's calls have added to `gate.held`
 
     cpdef tuple take(self)
-    cdef propose_rows(self, Pending call, array, timeout)
     cdef void drop_strays(self) noexcept
+    cdef double admit(self, size_t size, size_t count, timeout) except -1
     cdef double make_room(self, size_t size, size_t count, timeout) except -1
     cdef enrol(self, Pending call, size_t size, Py_ssize_t count, double seconds)

@@ -82,8 +82,11 @@ cdef class Gate:
         if self.flush_due:
             self.scheduler.run(self._flush)
 
+    cdef Calls new_calls(self):
+        return Calls(self.calls.loop, self.calls.get_loop, self.calls.on_answers)
+
     cpdef Calls take_calls(self):
-        fresh = Calls(self.calls.loop, self.calls.get_loop, self.calls.on_answers)
+        fresh = self.new_calls()
         taken, self.calls = self.calls, fresh
         return taken
 
@@ -125,17 +128,21 @@ cdef class Intake:
 
     def propose_many(self, entries, timeout=None):
         call, entries = new_call(), as_entries(entries)
-        if type(entries) is not list:
-            return self.propose_rows(call, entries, timeout)
-        cdef list items = entries
-        cdef bytes entry
-        cdef size_t size = 0
-        for entry in items:
-            size += len(entry)
-        cdef double seconds = self.make_room(size, len(items), timeout)
-        for entry in items:
-            self.draft.add(entry, len(entry), 1)
-        return self.enrol(call, size + 4 * len(items), len(items), seconds)
+        cdef double seconds = self.make_room(size_of(entries), len(entries), timeout)
+        return self.enrol(call, fill(self.draft, entries), len(entries), seconds)
+
+    def propose_apart(self, entries, timeout, bint single):
+        """Into a draft that no other call can join. Gives the future, and the rest as `take` does.
+
+        There must be an entry. The only one of a `single` call is answered as `propose` is.
+        """
+        call, entries = new_call(), as_entries(entries)
+        draft, calls = Draft(), self.gate.new_calls()
+        cdef double seconds = self.admit(size_of(entries), len(entries), timeout)
+        cdef size_t cost = fill(draft, entries) + CALL_OVERHEAD
+        calls.enrol(call, SINGLE if single else len(entries), seconds)
+        self.gate.held += cost
+        return call, (draft, calls, cost)
 
     cpdef tuple take(self):
         """The draft, its calls and what they hold of the gate. Later calls start a new draft."""
@@ -147,32 +154,24 @@ cdef class Intake:
         self.draft, self.cost = fresh, 0
         return draft, calls, cost
 
-    cdef propose_rows(self, Pending call, array, timeout):
-        cdef Py_buffer rows
-        cdef size_t count = len(array), size = array.nbytes
-        cdef double seconds = self.make_room(size, count, timeout)
-        if count:
-            contiguous = array if array.flags.c_contiguous else array.copy()
-            PyObject_GetBuffer(contiguous, &rows, PyBUF_SIMPLE)
-            try:
-                self.draft.add(<char*>rows.buf, size // count, count)
-            finally:
-                PyBuffer_Release(&rows)
-        return self.enrol(call, size, count, seconds)
-
     cdef inline void drop_strays(self) noexcept:
         """A call that ran out of memory has left entries that nobody waits for. None may commit."""
         if self.draft.count > self.gate.calls.entries:
             self.draft.cut_to(self.gate.calls.entries)
 
-    cdef inline double make_room(self, size_t size, size_t count, timeout) except -1:
-        """Refuse the call, or make room for it in the draft. Gives its timeout in seconds."""
+    cdef inline double admit(self, size_t size, size_t count, timeout) except -1:
+        """Refuse the call, or give its timeout in seconds."""
         cdef double seconds = self.gate.admit(timeout)
-        self.drop_strays()
         if size > MAX_PAYLOAD:
             raise NotCommitted(f"{size:,} bytes is over the limit of 16 MiB for one call")
         if count > MAX_COUNT:
             raise NotCommitted(f"{count:,} entries is over the limit of {MAX_COUNT:,} for one call")
+        return seconds
+
+    cdef inline double make_room(self, size_t size, size_t count, timeout) except -1:
+        """`admit` a call, and make room for it in the draft."""
+        cdef double seconds = self.admit(size, count, timeout)
+        self.drop_strays()
         if self.cost and self.draft.payload + size + self.draft.count + count > FRAME_BYTES:
             self.end_draft()
         return seconds
@@ -191,3 +190,31 @@ cdef class Intake:
         else:
             self.gate.flush_soon()
         return call
+
+
+cdef size_t size_of(entries) except? 0:
+    if type(entries) is not list:
+        return entries.nbytes
+    cdef size_t size = 0
+    for entry in <list>entries:
+        size += len(<bytes>entry)
+    return size
+
+
+cdef size_t fill(Draft draft, entries) except? 0:
+    """Copy a list's entries or an array's rows. Gives the bytes that they hold of the gate."""
+    cdef size_t before = draft.payload, count = len(entries)
+    cdef bytes entry
+    cdef Py_buffer rows
+    if type(entries) is list:
+        for entry in <list>entries:
+            draft.add(entry, len(entry), 1)
+        return draft.payload - before + 4 * count
+    if count:
+        contiguous = entries if entries.flags.c_contiguous else entries.copy()
+        PyObject_GetBuffer(contiguous, &rows, PyBUF_SIMPLE)
+        try:
+            draft.add(<char*>rows.buf, rows.len // count, count)
+        finally:
+            PyBuffer_Release(&rows)
+    return draft.payload - before
