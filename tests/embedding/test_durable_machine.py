@@ -142,6 +142,20 @@ async def test_data_that_does_not_belong_with_the_log_is_refused(tmp_path):
         await node_of(config).start()
 
 
+async def test_a_restored_backup_does_not_overwrite_newer_data(tmp_path):
+    [config], [lone] = configs(tmp_path, 1, snapshot_bytes=4096), configs(tmp_path / "restored", 1)
+    async with node_of(config) as node:
+        await pay(node, 200)
+        await until(lambda: node._replica.oldest, "the log to be cut")
+        assert (await command("backup", node.address, tmp_path / "backup"))[1] == 0
+        await pay(node, 10)
+    restore = "restore", tmp_path / "backup", lone.data_dir, "--id", 1
+    assert (await command(*restore, "--voter", f"1={lone.voters[1]}"))[1] == 0
+    with pytest.raises(zabfast.ConfigError, match="belongs with another directory"):
+        await zabfast.Node(lone, node.machine).start()
+    assert node.machine.restores == 0
+
+
 class LedgerInCents(Ledger):
     machine_version = 1
 

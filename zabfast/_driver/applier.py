@@ -48,6 +48,8 @@ class Applier:
 
     def start(self) -> int:
         """Load the snapshot. Gives how far the machine's own storage shows the log committed."""
+        if self._machine and self._machine.covered > self._store.tail.zxid:
+            self._refuse_data(self._machine.covered)  # before a snapshot can overwrite it
         if self._store.snapshot_zxid:
             self._restore()
         else:
@@ -58,12 +60,15 @@ class Applier:
         holder = store.read(covered - 1, store.tail.zxid, 1) if covered <= store.tail.zxid else []
         if holder and holder[0].first <= covered:
             return holder[0].last
-        if store.identity.fault is not Fault.DAMAGED:  # whose log will come back from a leader
+        self._refuse_data(covered)
+        return 0
+
+    def _refuse_data(self, covered: int) -> None:
+        if self._store.identity.fault is not Fault.DAMAGED:  # whose log comes back from a leader
             raise ConfigError(
                 f"the machine's data has applied entry {show(covered)}, which is not in this node's"
                 " log: it belongs with another directory. Move it aside, or bring that one back"
             )
-        return 0
 
     def run(self, applied: int, through: int) -> int:
         """Apply towards `through`, but only for a moment: the loop has a protocol to run.
