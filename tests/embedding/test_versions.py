@@ -9,7 +9,7 @@ from support.replicated import call, digest, entry, read, restored, running
 from support.shop import Line, ShopV1, ShopV2, ShopV3
 
 from zabfast import NotCommitted, Replicated, command, decode_call, migration, register_type
-from zabfast._replicated import converters
+from zabfast._replicated import converters, reader
 from zabfast._replicated.faults import Incompatible
 
 
@@ -128,15 +128,10 @@ class Coin:
 register_type(Coin, lambda _: 1, lambda _: Coin())
 
 
-@pytest.mark.parametrize("is_registered", [True, False])
-def test_until_activation_no_replica_takes_a_type_that_the_old_class_does_not_name(
-    monkeypatch, is_registered
-):
+def test_a_type_that_only_others_have_registered_halts_a_replica_in_any_version(monkeypatch):
     class Old(Replicated):
         @command
         def take(self, anything: object) -> None: ...
-        @command
-        def pay(self, coin: Coin) -> None: ...
 
     class New(Old):
         machine_version = 1
@@ -144,10 +139,9 @@ def test_until_activation_no_replica_takes_a_type_that_the_old_class_does_not_na
         @migration
         def begin(self, old: Old) -> None: ...
 
-    old, new = running(Old), running(New, version=1)
-    old.apply(1, entry(new, New.pay, Coin()))
-    unnamed = entry(new, New.take, Coin())
-    if not is_registered:
-        monkeypatch.delitem(converters._by_name, "+Coin")
-    with pytest.raises(NotCommitted, match=r"version 0 is in force.*Coin"):
-        old.apply(2, unnamed)
+    data = entry(running(New, version=1), New.take, Coin())
+    running(New, version=0).apply(1, data)
+    monkeypatch.delitem(converters._by_name, "+Coin")
+    reader.layout_of.cache_clear()
+    with pytest.raises(Incompatible, match=r"has not registered the type '\+Coin'"):
+        running(Old).apply(1, data)

@@ -233,7 +233,15 @@ class Backlog:
 
     def _put_trims_first(self) -> None:
         if self._holding:
-            self._unsent = deque(sorted(self._unsent, key=lambda each: each.kind == DATA))
+            self._put_back(sorted(self._take_unsent(), key=lambda each: each.kind == DATA))
+
+    def _take_unsent(self) -> deque[_Parcel]:
+        taken, self._unsent = self._unsent, deque()
+        return taken
+
+    def _put_back(self, parcels: list[_Parcel]) -> None:
+        """Ahead of any that a finalizer has queued meanwhile."""
+        self._unsent.extendleft(reversed(parcels))
 
     def _send_for_caller(self) -> None:
         """At once, unless the call has come in the middle of a step, as a finalizer's can."""
@@ -273,10 +281,10 @@ class Backlog:
                 break
             sent = self._unsent[0]  # until it is sealed, which can run out of memory
             sent.frame = sent.draft.seal(sent.kind, self._origin, self.session, self._sequence + 1)
+            self._sent.append(sent)
             self._unsent.popleft()
             self._sequence += 1
             sent.sent_at = self._clock()
-            self._sent.append(sent)
             self._callers = self._sent_calls = self._sent_calls + len(sent.calls)
             self._offer(sent.frame)
 
@@ -295,16 +303,17 @@ class Backlog:
         return all(sent.frame.kind == DATA for sent in self._sent)
 
     def _expire(self, now: float) -> float:
-        self._end_draft()
-        problem, soonest = self._diagnose(), math.inf
-        waiting, self._unsent = self._unsent, deque()
-        for unsent in waiting:
+        self._queue_draft()
+        self._send()
+        problem, soonest, kept = self._diagnose(), math.inf, []
+        for unsent in self._take_unsent():
             if unsent.calls.overdue(now):
                 unsent.calls.expire(now, NotCommitted, f"the write was never sent; {problem}")
                 self._gate.held -= unsent.cost
             else:
-                self._unsent.append(unsent)
+                kept.append(unsent)
+        self._put_back(kept)
         reason = f"timed out, and the write may yet commit; {problem}"
-        for calls in [each.calls for each in self._sent] + [each.calls for each in self._unsent]:
+        for calls in [each.calls for each in (*self._sent, *self._unsent)]:
             soonest = min(soonest, calls.expire(now, OutcomeUnknown, reason))
         return soonest

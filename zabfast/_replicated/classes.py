@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from zabfast._replicated import converters, hints
+from zabfast._replicated import hints
 from zabfast._replicated.records import record_of
 from zabfast._replicated.steady import DEFAULTDICTS, SETS
 
@@ -22,7 +22,6 @@ class Classes:
     def __init__(self, roots: Mapping[str, Any], optional: Mapping[str, Any] | None = None) -> None:
         """Raises TypeError if one of `roots` has a class that cannot be replicated."""
         self.kinds = 0  # of steady containers
-        self.converted: set[str] = set()  # the names of their converters
         self._places: dict[str, list[type]] = {}
         self._first_place: dict[type, str] = {}
         for name, hint in {**roots, **(optional or {}), **roots}.items():
@@ -47,8 +46,6 @@ class Classes:
         return self._by_name.get(name) or (there[0] if len(there) == 1 else None)
 
     def _meet(self, place: str, cls: Any, lenient: bool) -> None:
-        if isinstance(cls, type) and (converter := converters.for_class(cls)):
-            self.converted.add(converter.name)
         if hints.is_named(cls) and _can_rebuild(cls):
             self._first_place.setdefault(cls, place)
             if cls not in self._places.setdefault(place, []):

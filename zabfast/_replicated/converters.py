@@ -51,11 +51,6 @@ def register_type(cls: type[T], encode: Callable[[T], Any], decode: Callable[[An
     _add(Converter(name, cls, encode, partial(_on_this_host, name, decode), trusted=False))
 
 
-def is_registered(name: str) -> bool:
-    """Whether a converter of that name would be a user's."""
-    return name.startswith("+")
-
-
 def for_class(cls: type) -> Converter | None:
     if cls not in _by_class:
         _load(cls.__module__)

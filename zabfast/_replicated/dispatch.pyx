@@ -6,12 +6,12 @@ from cpython.object cimport PyObject
 from zabfast._native.cpython_internals cimport scope
 from zabfast._replicated cimport tags
 from zabfast._replicated.calls cimport Command, Interface, call_in, read_header, session_of
-from zabfast._replicated.reader cimport Layout, Reader, new_reader
+from zabfast._replicated.reader cimport Reader, new_reader
 from zabfast._replicated.values cimport detach
 
 import inspect
 
-from zabfast._replicated import converters, legacy
+from zabfast._replicated import legacy
 from zabfast._replicated.faults import Incompatible, Malformed, Unavailable
 from zabfast.errors import NotCommitted, Refused
 
@@ -114,10 +114,7 @@ cdef class Runner:
                 raise Refused("these arguments need every member to be upgraded from format 1")
             since, version, name = read_header(reader)
             command = self.serving.latest = self.serving.command_named(name)
-            command.read(reader, values)
-            if not since <= self.version <= version:
-                require_named_types(reader, command)
-            return command
+            return command.read(reader, values)
         except Malformed as error:
             # No version of the class could apply this, so every replica can skip it alike.
             raise ValueError(
@@ -136,14 +133,6 @@ cdef class Runner:
                 f"version {self.version} is in force, and cannot run {name!r:.80} as version "
                 f"{version} calls it: {error}"
             ) from None
-
-
-cdef require_named_types(Reader reader, Command command):
-    """A replica with other code than the caller's may have registered no other type."""
-    cdef Layout layout
-    for layout in reader.layouts or ():
-        if converters.is_registered(layout.name) and layout.name not in command.classes.converted:
-            raise Incompatible(f"it has no argument of class {layout.name[1:]!r:.80}")
 
 
 @cython.binding(False)

@@ -19,7 +19,7 @@ from functools import lru_cache
 from sys import intern
 
 from zabfast._replicated import converters, faults, records
-from zabfast._replicated.faults import Incompatible, Malformed
+from zabfast._replicated.faults import Incompatible, Malformed, Unavailable
 from zabfast._replicated.records import is_record, record_of
 
 
@@ -342,6 +342,8 @@ cdef class Reader:
         if (tag == tags.RECORD) != (layout.names is not None):
             raise Malformed("a label is of the wrong kind")
         if layout.cls is None and not self.lenient:
+            if tag == tags.CONVERTED:  # which goes by the process, and not by the version
+                raise Unavailable(f"this process has not registered the type {layout.name!r:.80}")
             raise Incompatible(f"there is no class {layout.name!r:.80}")
         return layout
 
