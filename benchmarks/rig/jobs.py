@@ -201,10 +201,15 @@ async def write_until_snapshots(node: Node, count: int) -> list[float]:
 async def keep_threads_busy(node: Node, count: int) -> None:
     """Start threads that run Python code for as long as the process lives."""
 
+    # `start` waits for its thread. Behind spinning ones, that blocked the loop for over a timeout.
+    all_started = threading.Event()
+
     def spin() -> None:
+        all_started.wait()
         while True:
             pass
 
     for _ in range(count):
         threading.Thread(target=spin, daemon=True).start()
+    all_started.set()
     await asyncio.sleep(1)  # for the node to notice them
