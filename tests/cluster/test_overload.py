@@ -76,12 +76,12 @@ async def test_producers_that_never_await(tmp_path):
 
 async def test_mass_cancellation(tmp_path):
     async with Cluster(tmp_path, **LIMITS) as cluster:
-        check = await cap(cluster, MARGIN)
+        check = await cap(cluster, 3 * MARGIN // 4)
         await cluster.load(1, style="flood", rows=1, cancel=True)
 
         async def flooded():
             counts, _ = await cluster[1].read("state", stale=True)
-            return counts.get(0, 0) > 2 * FLOOD  # so 26 bytes kept for each would pass the cap
+            return counts.get(0, 0) > 2 * FLOOD  # so 20 bytes kept for each would pass the cap
 
         await until(flooded, "the cancelled writes to apply")
         await cluster.verify()

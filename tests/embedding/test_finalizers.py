@@ -14,7 +14,7 @@ from zabfast import Client
 
 @contextmanager
 def littering(write):
-    """Collections come at ever other steps, and each runs a finalizer that calls `write`."""
+    """Collections come at varying steps, and each runs a finalizer that calls `write`."""
     threshold, numbers, is_over = gc.get_threshold(), count(), False
 
     class Litter:
