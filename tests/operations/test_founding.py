@@ -109,9 +109,12 @@ async def test_recover_takes_a_new_list_of_voters(cluster):
     await cluster.found(*THREE)
     await cluster[2].propose("a")
     await cluster.kill()
-    await command("recover", cluster.root / "2", f"--voter=2={cluster.at[2]}")
-    await cluster.found(2)
-    assert await cluster[2].entries() == ["a"]
+    # A majority has the write, but the node that took it need not be among them.
+    found = {id: (await command("verify", cluster.root / str(id), "--json")).json for id in THREE}
+    best = max(THREE, key=lambda id: (found[id]["epoch"], found[id]["logged"]))
+    await command("recover", cluster.root / str(best), f"--voter={best}={cluster.at[best]}")
+    await cluster.found(best)
+    assert await cluster[best].entries() == ["a"]
 
 
 @pytest.mark.parametrize("with_init", [False, True])
