@@ -12,6 +12,7 @@ from xxhash import xxh3_128_digest
 
 from zabfast._driver.child import Outcome, run_here
 from zabfast._driver.machines import Versioned, applies_batches
+from zabfast._driver.signals import is_from_signal
 from zabfast._log import log
 from zabfast._native.callers.calls import ApplyLoop, Calls
 from zabfast._native.wire.batch import Batch
@@ -160,7 +161,7 @@ class Hosted:
 
     def _is_fatal(self, error: BaseException) -> bool:
         """Whether the error might not repeat on other replicas, which would then differ."""
-        if isinstance(error, OSError) and error.errno is not None:
+        if (isinstance(error, OSError) and error.errno is not None) or is_from_signal(error):
             return True
         return isinstance(error, (MemoryError, RecursionError, ImportError, *self._machine.fatal))
 
