@@ -41,7 +41,6 @@ cdef class Backlog:
 
     cpdef _flush(self)
 
-    cdef _end_draft(self)
     cdef _queue_draft(self)
     cdef _queue(self, _Parcel unsent)
     cdef _send_for_caller(self)

@@ -172,7 +172,7 @@ class Backlog:
 
     def refuse(self, reason: str) -> None:
         """No session could be opened. Fail the calls that wait for one, none of which is logged."""
-        self._end_draft()
+        self._queue_draft()
         for waiting in (self._sent, self._unsent):
             while waiting:
                 each = waiting.popleft()
@@ -196,7 +196,7 @@ class Backlog:
 
     def stop(self, error: Stopped) -> None:
         self.disown(error)
-        self._end_draft()
+        self._queue_draft()
         for sent in self._sent:
             reason = f"the write may yet commit; {error}"
             sent.calls.expire(math.inf, OutcomeUnknown, reason, error.__cause__)
@@ -210,14 +210,10 @@ class Backlog:
 
     def _flush(self) -> None:
         if len(self._sent) < _PIPELINE_FRAMES or not self._submit:
-            self._end_draft()
-        else:
-            self._alarm.watch(self._gate.calls.start_clocks(self._clock()))
-
-    def _end_draft(self) -> None:
-        if self._gate.calls:
             self._queue_draft()
             self._send()
+        else:
+            self._alarm.watch(self._gate.calls.start_clocks(self._clock()))
 
     def _queue_draft(self) -> None:
         if self._gate.calls:
