@@ -57,6 +57,13 @@ class Reconfigurer:
     def forget(self, origin: int) -> None:
         self._requests.pop(origin, None)
 
+    def refuse_hand_over(self, successor: int, reason: str) -> None:
+        """Or its askers would ask each next leader too, and stop the writes again and again."""
+        goals = (Action.TRANSFER, successor), (Action.REMOVE, self._context.id)
+        for origin, request in list(self._requests.items()):
+            if (request.change.action, request.change.id) in goals:
+                self._answer(origin, reason)
+
     def on_tick(self) -> None:
         for request in self._requests.values():
             learner = self._learners.get(request.change.id)
@@ -117,9 +124,11 @@ class Reconfigurer:
             if isinstance(error, _NotYet) and request.ticks <= TICKS_PER_TIMEOUT:
                 return
             refusal = str(error)
-        del self._requests[origin]
-        reply = Changed(request.change.number, self._context.history.committed, refusal)
-        self._broadcast.answer(origin, reply)
+        self._answer(origin, refusal)
+
+    def _answer(self, origin: int, refusal: str | None) -> None:
+        number = self._requests.pop(origin).change.number
+        self._broadcast.answer(origin, Changed(number, self._context.history.committed, refusal))
 
     def _pursue(self, change: Change) -> bool:
         """Take the next step towards the goal. Returns whether it has been reached."""

@@ -1,5 +1,7 @@
 """A leader's time in office, from when its epoch is established until it steps down."""
 
+from dataclasses import dataclass
+
 from zabfast._membership import Membership
 from zabfast._native.wire.frame import MEMBERSHIP, SESSION
 from zabfast._protocol import messages as m
@@ -16,6 +18,21 @@ from zabfast.errors import ProtocolError
 _STALL_TICKS = 2 * TICKS_PER_TIMEOUT
 _HAND_OVER_TICKS = 3
 _LEAST_SECONDS = 0.1
+
+
+@dataclass
+class _HandOver:
+    successor: int
+    acked: int
+    ticks: int = 0
+    deadline: int = _HAND_OVER_TICKS
+
+    def lapses_on_tick(self, acked: int) -> bool:
+        """A successor that is catching up gets longer. Writes wait meanwhile, so not for ever."""
+        self.ticks += 1
+        if acked > self.acked:
+            self.acked, self.deadline = acked, min(self.ticks + _HAND_OVER_TICKS, _STALL_TICKS)
+        return self.ticks >= self.deadline
 
 
 class Reign:
@@ -37,9 +54,9 @@ class Reign:
         )
         self.reconfigurer = Reconfigurer(context, self, self.broadcast, learners)
         self._sponsor = Sponsor(context, self.broadcast, role.unless_ended)
-        self._successor: int | None = None
+        self._hand_over: _HandOver | None = None
         self._has_heard_everyone = False
-        self._stalled_ticks = self._hand_over_ticks = self._progress = 0
+        self._stalled_ticks = self._progress = 0
         self._driver.call_later(_LEAST_SECONDS, role.unless_ended(self._on_heard_everyone))
 
     def on_message(self, learner: LearnerHandler, message: m.Message) -> None:
@@ -56,12 +73,14 @@ class Reign:
             self._stalled_ticks + 1 if waiting and progress <= self._progress else 0
         )
         self._progress = progress
-        self._hand_over_ticks += self._successor is not None
+        hand_over = self._hand_over
         if self._stalled_ticks >= _STALL_TICKS and len(self._log.tail.membership.voters) > 1:
             self._driver.trace("stalled leader")
             self._role.end(Look("nothing has committed for two timeouts"))
-        elif self._hand_over_ticks >= _HAND_OVER_TICKS:
-            self._role.end(Look(f"node {self._successor} did not catch up", self._context.id))
+        elif hand_over and hand_over.lapses_on_tick(self._acked_by(hand_over.successor)):
+            reason = f"node {hand_over.successor} did not catch up with the leader in time"
+            self.reconfigurer.refuse_hand_over(hand_over.successor, reason)
+            self._role.end(Look(reason, self._context.id))
         else:
             self.broadcast.tell_all()
             self.reconfigurer.on_tick()
@@ -110,9 +129,9 @@ class Reign:
 
     def hand_over(self, successor: int) -> None:
         """Stop proposing, and step down once `successor` has our whole log."""
-        if self._successor is None:
+        if self._hand_over is None:
             self._driver.trace("hand-over", successor)
-            self._successor = successor
+            self._hand_over = _HandOver(successor, self._acked_by(successor))
             self.broadcast.close(after_ack=self._step_down_if_level)
             self._driver.when_idle(self._role.unless_ended(self._step_down_if_level))
 
@@ -125,8 +144,11 @@ class Reign:
         self._has_heard_everyone = True
         self.reconfigurer.review()
 
+    def _acked_by(self, id: int) -> int:
+        return self._learners[id].acked if id in self._learners else 0
+
     def _step_down_if_level(self) -> None:
-        heir = None if self._successor is None else self._learners.get(self._successor)
+        heir = self._learners.get(self._hand_over.successor) if self._hand_over else None
         if heir is None:
             self._role.end(Look("moving to a new epoch", self._context.id))
         elif heir.acked == self._log.tail.zxid:
