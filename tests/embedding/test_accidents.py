@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
+from functools import partial, wraps
 from unittest.mock import patch
 from zoneinfo import ZoneInfo, reset_tzpath
 
@@ -157,6 +157,21 @@ def ignores_its_arguments(number, frame):
     raise TimeoutError
 
 
+def names_the_signal(number, frame):
+    signal.signal(number := signal.Signals(number), signal.SIG_IGN)
+    raise TimeoutError(number.name)
+
+
+def walks_the_stack(number, frame):
+    while frame:
+        frame = frame.f_back
+    raise TimeoutError
+
+
+def passed_on(function):
+    return wraps(function)(lambda *args: function(*args))
+
+
 def takes_anything(*_):
     raise TimeoutError
 
@@ -168,6 +183,7 @@ def uninstalls_itself(number, frame):
 
 class Watchdog:
     def __call__(self, number, frame):
+        del number, frame
         self.bark("late")
 
     def bark(self, why, *_):
@@ -205,7 +221,7 @@ class Interrupted(Diary):
     def refuse(self, number: int, reason: object) -> None:
         self.note_slowly()
         del reason
-        takes_anything(number, None)
+        passed_on(takes_anything)(number, None)
 
 
 @pytest.mark.parametrize("call", [Interrupted.note_slowly, Interrupted.note_carefully])
@@ -214,6 +230,10 @@ class Interrupted(Diary):
     [
         time_is_up,
         ignores_its_arguments,
+        partial(ignores_its_arguments),
+        names_the_signal,
+        walks_the_stack,
+        passed_on(walks_the_stack),
         takes_anything,
         uninstalls_itself,
         Watchdog(),
@@ -233,9 +253,25 @@ async def test_a_signal_handler_that_raises_in_a_timer_halts_the_replica(tmp_pat
 
 async def test_a_commands_own_error_after_a_quiet_signal_halts_nothing(tmp_path):
     async with Node(*configs(tmp_path, 1), Interrupted()) as node:
-        with handling(lambda *_: None), pytest.raises(zabfast.ApplyError, match="TimeoutError"):
+        quiet = passed_on(lambda *_: None)
+        with handling(quiet), pytest.raises(zabfast.ApplyError, match="TimeoutError"):
             await node.call(Interrupted.refuse, 1, "no")
         assert await node.read(Diary.count) == 1
+
+
+def test_a_commands_own_error_halts_nothing_while_a_signal_ends_the_program(tmp_path):
+    async def drain():
+        async with Node(*configs(tmp_path, 1), Interrupted()) as node:
+            with pytest.raises(zabfast.ApplyError, match="TimeoutError"):
+                await node.call(Interrupted.refuse, 1, "no")
+
+    try:
+        with handling(lambda *_: sys.exit()):
+            signal.raise_signal(signal.SIGUSR1)
+    except SystemExit:
+        asyncio.run(drain())
+    else:
+        pytest.fail("the handler did not run")
 
 
 class Bank(Replicated):
