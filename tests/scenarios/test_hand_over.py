@@ -85,3 +85,15 @@ async def test_a_leader_that_nobody_can_take_over_from_is_not_removed(c):
         await c[1].remove(1, timeout=30)
     await c.write(1)
     assert c.voters == [1, 2, 3]
+
+
+@scenario(voters=5, timeout=TIMEOUT)
+async def test_a_removal_that_waits_behind_a_lapsed_transfer_goes_ahead(c):
+    await asyncio.sleep(1)
+    c.disk(2).stalled_until = c.now + 10
+    await c.write(1)
+    transfer = asyncio.create_task(c[3].transfer_leadership(2))
+    await c.until(lambda: c.reached["hand-over"])
+    await c[4].remove(1)
+    with pytest.raises(NotCommitted, match="node 2 did not catch up"):
+        await transfer

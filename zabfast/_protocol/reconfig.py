@@ -34,6 +34,7 @@ class _NotYet(Refusal):
 class _Request:
     change: Change
     ticks: int = 0
+    successor: int | None = None  # to whom it needs the lead handed
 
 
 class Reconfigurer:
@@ -59,9 +60,8 @@ class Reconfigurer:
 
     def refuse_hand_over(self, successor: int, reason: str) -> None:
         """Or its askers would ask each next leader too, and stop the writes again and again."""
-        goals = (Action.TRANSFER, successor), (Action.REMOVE, self._context.id)
         for origin, request in list(self._requests.items()):
-            if (request.change.action, request.change.id) in goals:
+            if request.successor == successor:
                 self._answer(origin, reason)
 
     def on_tick(self) -> None:
@@ -118,7 +118,7 @@ class Reconfigurer:
     def _serve(self, origin: int, request: _Request) -> None:
         refusal = None
         try:
-            if not self._pursue(request.change):
+            if not self._pursue(request):
                 return
         except Refusal as error:
             if isinstance(error, _NotYet) and request.ticks <= TICKS_PER_TIMEOUT:
@@ -130,16 +130,16 @@ class Reconfigurer:
         number = self._requests.pop(origin).change.number
         self._broadcast.answer(origin, Changed(number, self._context.history.committed, refusal))
 
-    def _pursue(self, change: Change) -> bool:
+    def _pursue(self, request: _Request) -> bool:
         """Take the next step towards the goal. Returns whether it has been reached."""
-        me, current = self._context.id, self._context.log.tail.membership
+        change, me, current = request.change, self._context.id, self._context.log.tail.membership
         if change.action is Action.TRANSFER:
             if change.id not in current.seats:
                 raise Refusal(f"node {change.id} is not a voter")
             if change.id != me:
                 if change.id not in self._learners or not self._learners[change.id].counts:
                     raise _not_in_step(change.id)
-                self._leader.hand_over_on_request(change.id)
+                self._hand_over(request, change.id)
             return change.id == me
 
         wanted = self._after(current, change)
@@ -153,8 +153,12 @@ class Reconfigurer:
         if me in wanted.voters:
             self._leader.propose_membership(wanted)
         else:
-            self._leader.hand_over_on_request(max(live, key=lambda id: self._learners[id].acked))
+            self._hand_over(request, max(live, key=lambda id: self._learners[id].acked))
         return False
+
+    def _hand_over(self, request: _Request, successor: int) -> None:
+        request.successor = successor
+        self._leader.hand_over_on_request(successor)
 
     def _after(self, current: Membership, change: Change) -> Membership:
         id = change.id
