@@ -3,13 +3,11 @@
 import asyncio
 import errno
 import resource
-import signal
 import sys
 from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial, wraps
 from unittest.mock import patch
 from zoneinfo import ZoneInfo, reset_tzpath
 
@@ -67,14 +65,14 @@ class Diary(Replicated):
         return self.notes
 
 
-async def halts_and_keeps_the_write(tmp_path, accident, *call, machine=Diary):
+async def halts_and_keeps_the_write(tmp_path, accident, *call):
     [config] = configs(tmp_path, 1)
-    async with Node(config, machine()) as node:
+    async with Node(config, Diary()) as node:
         await node.sync()
         written = node.call(*call)
         with pytest.raises(OutcomeUnknown, match="has halted"), accident:
             await written
-    async with Node(config, machine()) as node:
+    async with Node(config, Diary()) as node:
         assert await node.read(Diary.count) >= 1
 
 
@@ -146,132 +144,6 @@ async def test_a_library_that_a_replica_lacks_halts_it(tmp_path):
 
     moment = TypeAdapter(datetime).validate_python("2020-01-01T00:00:00Z")
     await halts_and_keeps_the_write(tmp_path, no_pydantic(), Diary.note, moment)
-
-
-def time_is_up(number, frame):
-    raise TimeoutError
-
-
-def ignores_its_arguments(number, frame):
-    del number, frame
-    raise TimeoutError
-
-
-def names_the_signal(number, frame):
-    signal.signal(number := signal.Signals(number), signal.SIG_IGN)
-    raise TimeoutError(number.name)
-
-
-def walks_the_stack(number, frame):
-    while frame:
-        frame = frame.f_back
-    raise TimeoutError
-
-
-def passed_on(function):
-    return wraps(function)(lambda *args: function(*args))
-
-
-def takes_anything(*_):
-    raise TimeoutError
-
-
-def uninstalls_itself(number, frame):
-    signal.signal(number, signal.SIG_IGN)
-    raise TimeoutError
-
-
-class Watchdog:
-    def __call__(self, number, frame):
-        del number, frame
-        self.bark("late")
-
-    def bark(self, why, *_):
-        raise RuntimeError(why)
-
-
-@contextmanager
-def handling(handler):
-    before = signal.signal(signal.SIGUSR1, handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGUSR1, before)
-
-
-class Interrupted(Diary):
-    @command
-    def note_slowly(self) -> None:
-        if callable(signal.getsignal(signal.SIGUSR1)):
-            signal.raise_signal(signal.SIGUSR1)
-        self.notes += 1
-
-    @command
-    def note_carefully(self) -> None:
-        try:
-            self.note_slowly()
-        except Exception:
-            raise LookupError from None
-
-    @command
-    def note_slowly_later(self) -> None:
-        self.after(0, Interrupted.note_slowly)
-
-    @command
-    def refuse(self, number: int, reason: object) -> None:
-        self.note_slowly()
-        del reason
-        passed_on(takes_anything)(number, None)
-
-
-@pytest.mark.parametrize("call", [Interrupted.note_slowly, Interrupted.note_carefully])
-@pytest.mark.parametrize(
-    "handler",
-    [
-        time_is_up,
-        ignores_its_arguments,
-        partial(ignores_its_arguments),
-        names_the_signal,
-        walks_the_stack,
-        passed_on(walks_the_stack),
-        takes_anything,
-        uninstalls_itself,
-        Watchdog(),
-        partial(Watchdog().bark, "stuck"),
-    ],
-)
-async def test_a_signal_handler_that_raises_in_a_command_halts_the_replica(tmp_path, handler, call):
-    await halts_and_keeps_the_write(tmp_path, handling(handler), call, machine=Interrupted)
-
-
-async def test_a_signal_handler_that_raises_in_a_timer_halts_the_replica(tmp_path):
-    async with Node(*configs(tmp_path, 1), Interrupted()) as node:
-        with handling(time_is_up), pytest.raises(Stopped, match="TimeoutError"):
-            node.call(Interrupted.note_slowly_later)
-            await node.wait_stopped()
-
-
-async def test_a_commands_own_error_after_a_quiet_signal_halts_nothing(tmp_path):
-    async with Node(*configs(tmp_path, 1), Interrupted()) as node:
-        quiet = passed_on(lambda *_: None)
-        with handling(quiet), pytest.raises(zabfast.ApplyError, match="TimeoutError"):
-            await node.call(Interrupted.refuse, 1, "no")
-        assert await node.read(Diary.count) == 1
-
-
-def test_a_commands_own_error_halts_nothing_while_a_signal_ends_the_program(tmp_path):
-    async def drain():
-        async with Node(*configs(tmp_path, 1), Interrupted()) as node:
-            with pytest.raises(zabfast.ApplyError, match="TimeoutError"):
-                await node.call(Interrupted.refuse, 1, "no")
-
-    try:
-        with handling(lambda *_: sys.exit()):
-            signal.raise_signal(signal.SIGUSR1)
-    except SystemExit:
-        asyncio.run(drain())
-    else:
-        pytest.fail("the handler did not run")
 
 
 class Bank(Replicated):

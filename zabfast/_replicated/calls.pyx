@@ -23,6 +23,7 @@ from zabfast._replicated import legacy
 from zabfast._replicated.classes import Classes
 from zabfast._replicated.faults import Hopeless, Incompatible, Malformed, TooLarge, Unfit
 from zabfast._replicated.shapes import shape_of
+from zabfast._signals import raise_if_from_signal
 from zabfast.errors import NotCommitted
 
 
@@ -224,7 +225,8 @@ cdef as_plain_data(value, annotation):
     try:
         plainer = legacy.coerce(value, annotation)
         new_writer(Classes({"": annotation}), TREE, MAX_BYTES).put(plainer, False)
-    except (TypeError, ValueError, OverflowError, RecursionError):
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise_if_from_signal(error)
         return ABSENT
     return plainer
 

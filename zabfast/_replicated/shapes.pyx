@@ -14,6 +14,7 @@ from zabfast._replicated import converters, faults, hints, legacy, steady
 from zabfast._replicated.faults import Hopeless, TooDeep, Unfit
 from zabfast._replicated.records import is_record, record_of
 from zabfast._replicated.writer import attributes_of, viewed_bytes
+from zabfast._signals import raise_if_from_signal
 
 
 cdef enum:
@@ -173,7 +174,8 @@ cdef class Shape:
             if self.cls is deque:
                 return deque(items, getattr(value, "maxlen", None))
             return self.cls(items)
-        except TypeError:
+        except TypeError as error:
+            raise_if_from_signal(error)
             raise self.mismatch(value) from None
 
     cdef conform_mapping(self, value, Effort effort, int depth):
@@ -217,6 +219,7 @@ cdef class Shape:
         try:
             return legacy.coerce(plain, self.hint)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise_if_from_signal(error)
             if isinstance(value, dict) and is_record(self.cls):
                 raise Unfit(f"is not a valid {self.cls.__name__}: {error}") from error
             raise self.mismatch(value) from error

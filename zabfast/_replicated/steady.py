@@ -4,12 +4,14 @@ An ordinary set's order depends on the process and on the set's history. These i
 order, which depends only on what they hold. An ordinary defaultdict changes when it is read.
 """
 
+import weakref
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from zabfast._native.cpython_internals import scope
@@ -17,7 +19,9 @@ from zabfast._replicated import converters
 from zabfast._replicated.records import is_record, record_of
 
 SETS, DEFAULTDICTS = 1, 2  # the kinds of a scope
-_orders: dict[int, list[Any]] = {}  # by the id of a set, which has no room for an attribute
+# By the id of a set, which has no room for an attribute. The reference drops it with the set.
+_orders: dict[int, tuple[list[Any], weakref.ref[Any] | None]] = {}
+_NO_ORDER: tuple[list[Any], None] = [], None
 _COMPARABLE = {str}, {int}, {bytes}
 
 
@@ -97,9 +101,6 @@ class SortedSet(set[Any]):
 
     __slots__ = ()
 
-    def __del__(self, forget: Callable[[int, None], object] = _orders.pop) -> None:
-        forget(id(self), None)
-
     def __iter__(self) -> Iterator[Any]:
         return iter(self._order().copy())
 
@@ -132,14 +133,15 @@ class SortedSet(set[Any]):
         self.discard(item)
 
     def _order(self) -> list[Any]:
-        if not (order := _orders.get(id(self))):
+        if not (order := _orders.get(id(self), _NO_ORDER)[0]):
             order = in_order(self)
             if _comparable(order):
-                _orders[id(self)] = order
+                # The callback runs no Python, so no signal handler can cut it short.
+                _orders[id(self)] = order, weakref.ref(self, partial(_orders.pop, id(self)))
         return order
 
     def _order_for(self, item: object) -> list[Any] | None:
-        order = _orders.get(id(self))
+        order = _orders.get(id(self), _NO_ORDER)[0]
         if order and type(order[0]) is not type(item):
             del _orders[id(self)]
             return None

@@ -32,6 +32,7 @@ from zabfast._native.callers.entries import as_bytes
 from zabfast._replicated import converters, faults, records, steady
 from zabfast._replicated.faults import Hopeless, TooDeep, TooLarge, Unfit
 from zabfast._replicated.reader import Prototype
+from zabfast._signals import raise_if_from_signal
 
 
 cdef extern from "Python.h":
@@ -301,6 +302,7 @@ cdef class Writer:
         try:
             made = factory()
         except Exception as error:
+            raise_if_from_signal(error)
             raise Unfit(f"has a default_factory that raises {error!r}") from error
         inner.put(made, False)
         return self.put_atom(inner.take())
@@ -335,6 +337,7 @@ cdef class Writer:
         except MemoryError:
             raise
         except Exception as error:
+            raise_if_from_signal(error)
             # No plainer form may stand in for a user's, whose failure need not repeat elsewhere.
             fault = Unfit if converter.trusted else Hopeless
             raise fault(f"is a {cls.__qualname__} that cannot be replicated: {error}") from error
