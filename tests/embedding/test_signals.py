@@ -20,6 +20,8 @@ import zabfast
 from zabfast import Node, OutcomeUnknown, Replicated, Stopped, command, query
 from zabfast._replicated.steady import SortedSet
 
+ERASES_HASH_ERRORS = sys.version_info >= (3, 14)  # it raises a TypeError of its own, unchained
+
 
 def time_is_up(number, frame):
     raise TimeoutError
@@ -192,7 +194,8 @@ async def test_no_step_of_setting_a_timer_swallows_a_handlers_error(tmp_path, ki
         raise kind
 
     def profile(frame, event, _):
-        if event == "call" and next(calls) == step:
+        is_erased = kind is TypeError and frame.f_code.co_name == "__hash__" and ERASES_HASH_ERRORS
+        if event == "call" and next(calls) == step and not is_erased:
             signal.raise_signal(signal.SIGUSR1)
 
     class Planner(Replicated):
