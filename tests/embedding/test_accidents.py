@@ -13,7 +13,14 @@ from zoneinfo import ZoneInfo, reset_tzpath
 
 import pytest
 from pydantic import TypeAdapter
-from support.embedding import Journal, blocking, configs, run_script, running
+from support.embedding import (
+    Journal,
+    blocking,
+    configs,
+    halts_and_keeps_the_write,
+    run_script,
+    running,
+)
 from support.replicated import entry
 
 import zabfast
@@ -65,27 +72,18 @@ class Diary(Replicated):
         return self.notes
 
 
-async def halts_and_keeps_the_write(tmp_path, accident, *call):
-    [config] = configs(tmp_path, 1)
-    async with Node(config, Diary()) as node:
-        await node.sync()
-        written = node.call(*call)
-        with pytest.raises(OutcomeUnknown, match="has halted"), accident:
-            await written
-    async with Node(config, Diary()) as node:
-        assert await node.read(Diary.count) >= 1
-
-
 @pytest.mark.parametrize("error", [NO_DESCRIPTOR, RecursionError(), ValueError("a newer form")])
 async def test_a_converter_that_fails_on_a_replica_halts_it(tmp_path, error):
     accident = patch.object(Ticket, "in_decode", error)
-    await halts_and_keeps_the_write(tmp_path, accident, Diary.note, Ticket())
+    await halts_and_keeps_the_write(tmp_path, Diary, accident, Diary.note, Ticket())
 
 
 @pytest.mark.parametrize("step", ["in_encode", "in_decode"])
 @pytest.mark.parametrize("error", [NO_DESCRIPTOR, ZeroDivisionError(), ImportError()])
 async def test_a_fatal_error_in_setting_a_timer_halts_the_replica(tmp_path, step, error):
-    await halts_and_keeps_the_write(tmp_path, patch.object(Ticket, step, error), Diary.note_later)
+    await halts_and_keeps_the_write(
+        tmp_path, Diary, patch.object(Ticket, step, error), Diary.note_later
+    )
 
 
 async def test_a_time_zone_that_cannot_be_opened_halts_the_replica(tmp_path):
@@ -100,7 +98,7 @@ async def test_a_time_zone_that_cannot_be_opened_halts_the_replica(tmp_path):
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
     moment = datetime(2020, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))
-    await halts_and_keeps_the_write(tmp_path, no_descriptors(), Diary.note, moment)
+    await halts_and_keeps_the_write(tmp_path, Diary, no_descriptors(), Diary.note, moment)
 
 
 async def test_a_damaged_time_zone_halts_the_replica(tmp_path):
@@ -115,7 +113,7 @@ async def test_a_damaged_time_zone_halts_the_replica(tmp_path):
             reset_tzpath()
 
     moment = datetime(2020, 1, 1, tzinfo=ZoneInfo("Japan"))
-    await halts_and_keeps_the_write(tmp_path, empty_file(), Diary.note, moment)
+    await halts_and_keeps_the_write(tmp_path, Diary, empty_file(), Diary.note, moment)
 
 
 async def test_a_result_that_cannot_be_decoded_halts_nothing(tmp_path):
@@ -143,7 +141,7 @@ async def test_a_library_that_a_replica_lacks_halts_it(tmp_path):
             yield
 
     moment = TypeAdapter(datetime).validate_python("2020-01-01T00:00:00Z")
-    await halts_and_keeps_the_write(tmp_path, no_pydantic(), Diary.note, moment)
+    await halts_and_keeps_the_write(tmp_path, Diary, no_pydantic(), Diary.note, moment)
 
 
 class Bank(Replicated):

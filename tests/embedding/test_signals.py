@@ -14,7 +14,7 @@ from pathlib import PurePath
 from typing import Any
 
 import pytest
-from support.embedding import configs
+from support.embedding import configs, halts_and_keeps_the_write
 
 import zabfast
 from zabfast import Node, OutcomeUnknown, Replicated, Stopped, command, query
@@ -27,7 +27,12 @@ def time_is_up(number, frame):
     raise TimeoutError
 
 
-def ignores_its_arguments(number, frame, *_):
+def ignores_its_arguments(number, frame):
+    del number, frame
+    raise TimeoutError
+
+
+def ignores_them_and_takes_more(number, frame, *_):
     del number, frame
     raise TimeoutError
 
@@ -116,6 +121,7 @@ class Interrupted(Replicated):
         time_is_up,
         ignores_its_arguments,
         partial(ignores_its_arguments),
+        ignores_them_and_takes_more,
         names_the_signal,
         walks_the_stack,
         passed_on(walks_the_stack),
@@ -129,12 +135,7 @@ class Interrupted(Replicated):
     ],
 )
 async def test_a_signal_handler_that_raises_in_a_command_halts_the_replica(tmp_path, handler, call):
-    [config] = configs(tmp_path, 1)
-    async with Node(config, Interrupted()) as node:
-        with handling(handler), pytest.raises(OutcomeUnknown, match="has halted"):
-            await node.call(call)
-    async with Node(config, Interrupted()) as node:
-        assert await node.read(Interrupted.count) == 1
+    await halts_and_keeps_the_write(tmp_path, Interrupted, handling(handler), call)
 
 
 async def test_a_signal_handler_that_raises_in_a_timer_halts_the_replica(tmp_path):

@@ -15,7 +15,7 @@ IMPORT = re.compile(r"^\s*(?:from|c?import) zabfast\.(\w+)", re.MULTILINE)
     ("package", "allowed"),
     [
         ("_native", "_native|errors|_log"),
-        ("_replicated", "_replicated|_native|errors|_signals"),
+        ("_replicated", "_replicated|_native|errors"),
         ("zookeeper", "[^_].*|_tcp|_log"),  # sockets, which know nothing of the engine
     ],
 )

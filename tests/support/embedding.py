@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 from support.child import free_ports
 
 import zabfast
@@ -87,3 +88,15 @@ def run_script(source, directory, first=""):
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()
+
+
+async def halts_and_keeps_the_write(root, machine, accident, *call):
+    """The call must add one to the machine's `count`. It meets the accident as it is applied."""
+    [config] = configs(root, 1)
+    async with zabfast.Node(config, machine()) as node:
+        await node.sync()
+        written = node.call(*call)
+        with pytest.raises(zabfast.OutcomeUnknown, match="has halted"), accident:
+            await written
+    async with zabfast.Node(config, machine()) as node:
+        assert await node.read(machine.count) == 1

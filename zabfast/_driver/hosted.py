@@ -14,13 +14,13 @@ from zabfast._driver.child import Outcome, run_here
 from zabfast._driver.machines import Versioned, applies_batches
 from zabfast._log import log
 from zabfast._native.callers.calls import ApplyLoop, Calls
+from zabfast._native.cpython_internals.signals import is_from_signal
 from zabfast._native.wire.batch import Batch
 from zabfast._native.wire.draft import Draft
 from zabfast._native.wire.frame import ALARM, DATA, ROLL, Frame
 from zabfast._native.wire.parts import Part
 from zabfast._native.wire.zxid import show
 from zabfast._replicated.faults import TooLarge, reworded
-from zabfast._signals import is_from_signal
 from zabfast._summary import Digests, LogSummary, sessions_ended_by
 from zabfast.errors import OutcomeUnknown, Refused, Stopped
 from zabfast.machine import DurableMachine, StateMachine

@@ -19,11 +19,11 @@ import inspect
 import sys
 from typing import Any
 
+from zabfast._native.cpython_internals.signals import raise_if_from_signal
 from zabfast._replicated import legacy
 from zabfast._replicated.classes import Classes
 from zabfast._replicated.faults import Hopeless, Incompatible, Malformed, TooLarge, Unfit
 from zabfast._replicated.shapes import shape_of
-from zabfast._signals import raise_if_from_signal
 from zabfast.errors import NotCommitted
 
 

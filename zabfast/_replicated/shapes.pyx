@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal, Union
 
 import msgspec
 
+from zabfast._native.cpython_internals.signals import raise_if_from_signal
 from zabfast._replicated import converters, faults, hints, legacy, steady
 from zabfast._replicated.faults import Hopeless, TooDeep, Unfit
 from zabfast._replicated.records import is_record, record_of
 from zabfast._replicated.writer import attributes_of, viewed_bytes
-from zabfast._signals import raise_if_from_signal
 
 
 cdef enum:

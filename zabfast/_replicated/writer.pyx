@@ -29,10 +29,10 @@ from types import FunctionType
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from zabfast._native.callers.entries import as_bytes
+from zabfast._native.cpython_internals.signals import raise_if_from_signal
 from zabfast._replicated import converters, faults, records, steady
 from zabfast._replicated.faults import Hopeless, TooDeep, TooLarge, Unfit
 from zabfast._replicated.reader import Prototype
-from zabfast._signals import raise_if_from_signal
 
 
 cdef extern from "Python.h":

@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 from _signal import getsignal  # type: ignore[import-not-found]  # `signal`'s is 25 times slower
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from itertools import pairwise
 from traceback import walk_stack, walk_tb
@@ -39,15 +39,15 @@ def _is_being_handled(error: BaseException) -> bool:
 
 
 def _has_left_a_handler(error: BaseException) -> bool:
-    return any(_is_handler(frame) for frame, _ in walk_tb(error.__traceback__))
+    installed = [getattr(_function_of(each), "__code__", None) for each in _handlers()]
+    return any(_is_handler(frame, installed) for frame, _ in walk_tb(error.__traceback__))
 
 
-def _is_handler(frame: FrameType) -> bool:
+def _is_handler(frame: FrameType, installed: Container[object]) -> bool:
     code = frame.f_code
     if frame.f_back is None or (code.co_argcount < 2 and not code.co_flags & inspect.CO_VARARGS):
         return False
     # One that takes only *args may be a decorator's wrapper, whose code commands have too.
-    installed = (getattr(_function_of(each), "__code__", None) for each in _handlers())
     if code.co_argcount >= 2 and code in installed:
         return True
     # Its arguments tell however it is wrapped, and even if it has since been uninstalled.
