@@ -17,6 +17,7 @@ from support.schedules import (
 
 from zabfast import Compacted, OutcomeUnknown, ResultLost, Role
 from zabfast._native.wire.zxid import counter_of, epoch_of
+from zabfast._protocol import learner_handler
 from zabfast._protocol.messages import Snap
 from zabfast._storage import store
 from zabfast.testing import Cluster
@@ -116,6 +117,21 @@ async def test_commits_run_only_so_far_ahead_of_the_leaders_disk(c):
     assert not writes[-1].done()
     await asyncio.gather(*writes)
     assert not c.reached["established"]
+
+
+@pytest.mark.parametrize(("writes", "is_cached"), [(12, True), (24, False)])
+@scenario(snapshot_bytes=1 << 16)
+async def test_a_follower_a_little_behind_is_fed_from_memory(c, monkeypatch, writes, is_cached):
+    """The ring has 16 KiB here, and 64 KiB for frames that are yet to be sent."""
+    monkeypatch.setattr(learner_handler, "WINDOW_BYTES", 2000)
+    c.disk(3).stalled_until = c.now + 0.5
+    for _ in range(writes):
+        await c.write(1, size=4000)
+    assert c.reached["full window"]
+    assert (c.store(1).cached_after <= c.store(3).tail.zxid) is is_cached
+    await c[3].sync()
+    await c.write(1)
+    assert len(c.store(1).ring) <= 5
 
 
 @scenario

@@ -22,6 +22,7 @@ cdef class Store:
     cdef size_t _roll_at
     cdef bint _was_whole
 
-    @cython.locals(applied=zxid_t, durable=zxid_t)
+    @cython.locals(durable=zxid_t)
     cpdef append(self, Frame frame)
     cpdef flush(self)
+    cdef zxid_t _unwanted(self, zxid_t through) except? 0

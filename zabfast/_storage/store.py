@@ -161,9 +161,10 @@ class Store:
         self.ring.push(frame)
         if frame.kind == MEMBERSHIP:
             self._write_state()  # which has a copy of the voters
-        # Frames yet to be applied get more room, or a few large ones would push each other out.
-        applied, durable = self.applied.zxid, self._journal.durable
-        self.ring.release(min(applied, durable), self.segment_bytes // 2)
+        # Frames yet to be applied or sent get more room. Reading them back would slow the disk,
+        # and so keep their reader behind.
+        durable = self._journal.durable
+        self.ring.release(self._unwanted(min(self.applied.zxid, durable)), self.segment_bytes // 2)
         self.ring.release(durable, self.segment_bytes * 2)
 
     def flush(self) -> None:
@@ -312,9 +313,15 @@ class Store:
             self._write_state()
         self._recycle([each.name for each in dropped], [])
 
+    def _unwanted(self, through: int) -> int:
+        """How far no reader needs the log, up to the given zxid."""
+        for position in self.keepers.values():
+            through = min(through, position())
+        return through
+
     def _compact(self) -> list[Segment]:
         """Keep a segment's worth before the snapshot for peers just behind, more for readers."""
-        wanted = min((each() for each in self.keepers.values()), default=self.snapshot_zxid)
+        wanted = self._unwanted(self.snapshot_zxid)
         count = sum(each.last <= self.snapshot_zxid for each in self._segments[:-1])
         kept, interval = 0, max(self.snapshot_interval, self._export_size)
         while count:
