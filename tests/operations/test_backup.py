@@ -256,6 +256,33 @@ async def test_a_stalled_backup_holds_little_and_is_told_when_overtaken(cluster)
         link.close("done")
 
 
+class Ballast(zabfast.StateMachine):
+    """Its snapshot is more than a socket's buffers hold."""
+
+    def apply(self, zxid, data):
+        pass
+
+    def snapshot(self):
+        return bytes(32 << 20)
+
+    def restore(self, source):
+        pass
+
+
+async def test_a_backup_that_stalls_in_its_snapshot_keeps_no_log(cluster):
+    config = zabfast.Config(1, cluster.root / "1", cluster.addresses([1]), snapshot_bytes=1 << 20)
+    async with zabfast.Node(config, Ballast()) as node:
+        store = node._replica._store
+        await node.propose(bytes(2 << 20), 60)
+        await until(lambda: store.snapshot_zxid)
+        link, _ = await Dialler(PLAIN, 60).dial(cluster.at[1], command_hello)
+        link.write(messages.encode(messages.Backup(True, 60)))
+        await link.receive()
+        assert isinstance(messages.decode(await link.receive(), messages.REPLIES), messages.Chunk)
+        assert not store.keepers
+        link.close("done")
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, None])
 async def test_an_interrupted_backup_leaves_no_file(cluster, tmp_path, how):
     await cluster.start(1, voters=[1, 2, 3])  # with no quorum, the backup waits

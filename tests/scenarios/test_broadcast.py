@@ -130,8 +130,7 @@ async def test_a_follower_a_little_behind_is_fed_from_memory(c, monkeypatch, wri
     assert c.reached["full window"]
     assert (c.store(1).cached_after <= c.store(3).tail.zxid) is is_cached
     await c[3].sync()
-    await c.write(1)
-    assert len(c.store(1).ring) <= 5
+    await c.until(lambda: len(c.store(1).ring) <= 5)
 
 
 @scenario

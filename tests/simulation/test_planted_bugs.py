@@ -70,7 +70,7 @@ BUGS = {
         (Context, "sighting", "min(log.applied.zxid, log.durable)", "log.applied.zxid")
     ],
     "a ring that lets go of what is not yet written": [
-        (Store, "append", "min(applied, durable)", "applied")
+        (Store, "_trim_ring", "min(self.applied.zxid, durable)", "self.applied.zxid")
     ],
     "an early commit of what the leader has yet to write": [
         (Broadcast, "on_durable", "tell_durable(self._durable)", "tell_durable(self._last)")

@@ -70,6 +70,7 @@ async def _send_backup(replica: Replica, cursor: Cursor, link: Link, synced: boo
         if not frames or frames[0].previous != after:
             raise ZabError("a leader replaced the end of the node's log meanwhile: try again")
         await _send(link, (frame.wire for frame in frames))
+    cursor.stop_keeping()
     while snapshot and (block := await cursor.next_block()):
         await _send(link, [m.encode(m.Chunk(block))])
 

@@ -9,7 +9,7 @@ from zabfast._summary import LogSummary
 
 
 class Cursor:
-    """A position in the log. With `keep`, compaction waits for it a while, until `close`.
+    """A position in the log. With `keep`, compaction waits for it a while, until `stop_keeping`.
 
     A wait that is cancelled loses nothing: the next one takes up the same read.
     """
@@ -26,7 +26,7 @@ class Cursor:
         self._reader = store.reader((lambda: self.position) if keep else None)
         self._outcome: list[Any] | None = None  # of the read under way
         self.position = position
-        self.close = self._reader.close
+        self.stop_keeping, self.close = self._reader.stop_keeping, self._reader.close
 
     @property
     def compacted(self) -> bool:

@@ -98,9 +98,13 @@ class Reader:
 
         self._run(job, then, lambda: False, lambda: None)
 
+    def stop_keeping(self) -> None:
+        """It will read no more of the log."""
+        self._source.keepers.pop(self, None)
+
     def close(self) -> None:
         self._closed = True
-        self._source.keepers.pop(self, None)
+        self.stop_keeping()
         if self._snapshots or not self._worker.idle:
             self._worker.run(self._close_files)
 

@@ -22,7 +22,9 @@ cdef class Store:
     cdef size_t _roll_at
     cdef bint _was_whole
 
-    @cython.locals(durable=zxid_t)
     cpdef append(self, Frame frame)
     cpdef flush(self)
     cdef zxid_t _unwanted(self, zxid_t through) except? 0
+
+    @cython.locals(durable=zxid_t)
+    cdef _trim_ring(self)

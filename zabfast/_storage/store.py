@@ -161,11 +161,7 @@ class Store:
         self.ring.push(frame)
         if frame.kind == MEMBERSHIP:
             self._write_state()  # which has a copy of the voters
-        # Frames yet to be applied or sent get more room. Reading them back would slow the disk,
-        # and so keep their reader behind.
-        durable = self._journal.durable
-        self.ring.release(self._unwanted(min(self.applied.zxid, durable)), self.segment_bytes // 2)
-        self.ring.release(durable, self.segment_bytes * 2)
+        self._trim_ring()
 
     def flush(self) -> None:
         self._journal.flush()
@@ -285,6 +281,7 @@ class Store:
         if self._state.logged != self.tail.zxid == self._tail_at_tick and self.idle:
             self.note_end()  # it has stood still for a tick
         self._tail_at_tick = self.tail.zxid
+        self._trim_ring()
         self._watch.on_tick(is_blank=not self.identity.cluster)
         if self._watch.is_full and self.snapshot_zxid:
             self._drop_covered()
@@ -312,6 +309,13 @@ class Store:
         if dropped:
             self._write_state()
         self._recycle([each.name for each in dropped], [])
+
+    def _trim_ring(self) -> None:
+        # Frames yet to be applied or sent get more room. Reading them back would slow the disk,
+        # and so keep their reader behind.
+        durable = self._journal.durable
+        self.ring.release(self._unwanted(min(self.applied.zxid, durable)), self.segment_bytes // 2)
+        self.ring.release(durable, self.segment_bytes * 2)
 
     def _unwanted(self, through: int) -> int:
         """How far no reader needs the log, up to the given zxid."""
