@@ -1,11 +1,14 @@
-"""zabfast outlives errors in logging, so a line that cannot be formatted must fail tests here."""
+"""What every test can count on."""
 
 import logging
+import signal
 
 import pytest
 
 
 class Proofreader(logging.Handler):
+    """zabfast outlives errors in logging, so a line that cannot be formatted must fail here."""
+
     def emit(self, record):
         try:
             record.getMessage()
@@ -14,3 +17,5 @@ class Proofreader(logging.Handler):
 
 
 logging.getLogger("zabfast").addHandler(Proofreader())
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
