@@ -1,7 +1,10 @@
 """zabfast.testing.Cluster, as a user with a Replicated class meets it."""
 
 import asyncio
+import gc
 import itertools
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +56,31 @@ class Forgetful(Sound):
 def test_a_sound_class_passes_and_a_seed_repeats_its_run():
     runs = [Cluster(Sound, seed=seed).run(fill) for seed in (1, 1, 2)]
     assert runs[0] == runs[1] != runs[2]
+
+
+def write_buffers():
+    """They are the only mappings that a fork wipes."""
+    gc.collect()
+    areas = Path("/proc/self/smaps").read_text().split("\nSize:")
+    return sum(int(area.split()[0]) for area in areas if " wf " in area) // 2048
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_node_killed_in_the_middle_of_a_write_leaves_no_memory_behind():
+    async def kill_while_writing(cluster):
+        for _ in range(30):
+            await cluster[1].call(Sound.put, "a")
+            call = asyncio.ensure_future(cluster[1].call(Sound.put, "b"))
+            await asyncio.sleep(cluster.random.random() / 1000)
+            cluster.kill(2)
+            await call
+            await cluster.start(2)
+            await cluster[2].sync()
+        return write_buffers()
+
+    before = write_buffers()
+    during = Cluster(Sound).run(kill_while_writing)
+    assert write_buffers() <= before < during
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ cdef class Appender:
         self.sync_microseconds = Histogram()
 
     def __dealloc__(self):
-        if self.blocks != NULL and not self.submitted:  # or the kernel may yet read them
+        # The kernel may yet read the blocks of a write under way, unless it is simulated.
+        if self.blocks != NULL and not (self.submitted and self.fd >= 0):
             unmap_huge_page(self.blocks)
 
     def switch(self, file, uint64_t salt, bytes head=b"", direct=None):
