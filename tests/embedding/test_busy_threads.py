@@ -3,10 +3,13 @@
 import contextlib
 import sys
 import threading
+from unittest.mock import Mock
 
 import pytest
 from support.embedding import configs, running
 from support.waiting import until
+
+from zabfast._driver import busy_threads
 
 DEFAULT = sys.getswitchinterval()
 
@@ -60,3 +63,15 @@ async def test_an_interval_that_the_program_chose_is_left_alone(tmp_path):
         assert sys.getswitchinterval() == pytest.approx(0.002)
     finally:
         sys.setswitchinterval(DEFAULT)
+
+
+def test_an_idle_node_looks_for_them_seldom(monkeypatch):
+    def next_delay(others_cpu):
+        monkeypatch.setattr(busy_threads, "_others_cpu", lambda: others_cpu)
+        _, sample, *arguments = scheduler.call_later.call_args.args
+        sample(*arguments)
+        return scheduler.call_later.call_args.args[0]
+
+    scheduler = Mock()
+    with contextlib.closing(busy_threads.BusyThreads(scheduler)):
+        assert [next_delay(seconds) for seconds in (0, 0, 0.4)] == [0.5, 0.5, 0.1]

@@ -16,6 +16,7 @@ from zabfast._native.cpython_internals.futures import time_to_regain_gil
 
 _DEFAULT_INTERVAL, _SHORT_INTERVAL = 0.005, 0.00025
 _PERIOD = 0.1
+_QUIET_PERIOD = 0.5  # while other threads are idle: waking up is most of an idle node's work
 _SAMPLES = 10
 _BEGINS_AT, _ENDS_AT = 3, 1  # long waits among those samples
 _IDLE_SHARE = 0.05  # of a core: when other threads use less, the loop is spared the measurement
@@ -28,7 +29,7 @@ class BusyThreads:
         self._scheduler = scheduler
         self._waits: deque[float] = deque(maxlen=_SAMPLES)  # short ones count as 0
         self._others_cpu = _others_cpu()
-        self._timer = scheduler.call_later(_PERIOD, self._sample)
+        self._sample_in(_PERIOD)
 
     @property
     def problem(self) -> str | None:
@@ -45,10 +46,14 @@ class BusyThreads:
         self._timer.cancel()
         self._recover()
 
-    def _sample(self) -> None:
-        self._timer = self._scheduler.call_later(_PERIOD, self._sample)
+    def _sample_in(self, period: float) -> None:
+        self._timer = self._scheduler.call_later(period, self._sample, period)
+
+    def _sample(self, period: float) -> None:
         before, self._others_cpu = self._others_cpu, _others_cpu()
-        wait = time_to_regain_gil() if self._others_cpu - before > _IDLE_SHARE * _PERIOD else 0
+        are_busy = self._others_cpu - before > _IDLE_SHARE * period
+        self._sample_in(_PERIOD if are_busy or any(self._waits) else _QUIET_PERIOD)
+        wait = time_to_regain_gil() if are_busy else 0
         # A thread that gives up the GIL by itself rarely keeps it for a whole interval.
         self._waits.append(wait if wait >= sys.getswitchinterval() else 0)
         long_waits = sum(map(bool, self._waits))
