@@ -130,9 +130,8 @@ class Engine:
         return status
 
     def close(self):
-        for *_, process in self._running.values():
-            process.kill()
-            process.wait()
+        for name in list(self._running):
+            self.stop(name, signal.SIGKILL)  # it would outlive its sandbox
 
     def volume(self, container):
         """As a new file system would be, once Kubernetes has given it to the pod's group."""
