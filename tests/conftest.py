@@ -16,6 +16,7 @@ class Proofreader(logging.Handler):
             pytest.fail(f"cannot format {record.msg!r}: {error}")  # which is no `Exception`
 
 
+pytest.register_assert_rewrite("support")  # so that its failures show their values too
 logging.getLogger("zabfast").addHandler(Proofreader())
 # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

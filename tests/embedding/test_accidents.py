@@ -241,6 +241,12 @@ SHORT_OF_MEMORY = """
 @pytest.mark.parametrize(
     ("at_ease", "pressed", "output"),
     [
+        (
+            # A failed bytearray can find these bytes in its fields, and complain on stderr.
+            "whole = b''.join(large); await before; [b'\\1' * n for n in [30] * 10_000]",
+            "node.propose(whole)",
+            ["in the call", "1 True"],
+        ),
         ("", "node.propose_many(large)", ["in the call", "1 True"]),
         (
             "node.propose_many([b''] * 370_000)",
@@ -248,7 +254,7 @@ SHORT_OF_MEMORY = """
             ["in the loop", "370001 True"],
         ),
     ],
-    ids=["copying", "sealing"],
+    ids=["allocating", "copying", "sealing"],
 )
 def test_a_call_that_runs_out_of_memory_commits_all_or_nothing(tmp_path, at_ease, pressed, output):
     script = SHORT_OF_MEMORY.format(at_ease=at_ease, pressed=pressed)

@@ -8,9 +8,7 @@ to one epoch and is never split or merged.
 
 cimport cython
 from cpython.buffer cimport PyBUF_READ
-from cpython.bytearray cimport (
-    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_Resize,
-)
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.ref cimport Py_REFCNT
@@ -121,11 +119,10 @@ cdef class Frame:
 
 
 cdef bytearray allocate(size_t size):
-    if spares and is_worth_keeping(size):
-        spare = spares.pop()
-        PyByteArray_Resize(spare, size)
-        return spare
-    return PyByteArray_FromStringAndSize(NULL, size)
+    # Made empty, since CPython reads uninitialized fields when it fails to make one at a size.
+    buffer = spares.pop() if spares and is_worth_keeping(size) else bytearray()
+    PyByteArray_Resize(buffer, size)
+    return buffer
 
 
 cdef inline bint is_worth_keeping(size_t size) noexcept:
