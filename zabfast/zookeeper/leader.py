@@ -19,19 +19,15 @@ class LeaderDuties:
         # By session: the zxid of its last touch, and when that runs out (None once proposed).
         self._deadlines: dict[int, tuple[int, float | None]] = {}
 
-    async def run(self, interval: float) -> NoReturn:
-        reap_interval = self._service.config.container_check_ms / 1000
-        reaped = time.monotonic()
+    async def reap_containers(self) -> NoReturn:
+        service = self._service
         while True:
-            now = time.monotonic()
-            self._expire_sessions(now)
-            if now - reaped >= reap_interval:
-                reaped = now
-                for path in self._service.state.reapable(self._service.node.now()):
-                    self._service.outbox.add(entries.reap(path))
-            await asyncio.sleep(min(interval, reap_interval))
+            await asyncio.sleep(service.config.container_check_ms / 1000)
+            for path in service.state.reapable(service.node.now()):
+                service.outbox.add(entries.reap(path))
 
-    def _expire_sessions(self, now: float) -> None:
+    def expire_sessions(self) -> None:
+        now = time.monotonic()
         earlier, self._deadlines = self._deadlines, {}
         for id, session in self._service.state.sessions.items():
             touched, deadline = earlier.get(id, (None, None))

@@ -12,6 +12,7 @@ import re
 import socket
 from dataclasses import replace
 from enum import IntEnum
+from typing import NoReturn
 
 from zabfast import ConfigError, NotCommitted, Status, ZabError
 from zabfast._log import server_log as log
@@ -55,19 +56,25 @@ class Membership:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._proposed: tuple[int, bytes] | None = None
-        self._basis: object = None  # all that the last comparison depended on
+        self._basis: object = None  # of the last comparison, unless the node has changed since
         self._requests: set[asyncio.Task[int | None]] = set()
         self._changing = asyncio.Lock()
+
+    async def follow_node(self) -> NoReturn:
+        """So that `publish` need not take a status at each sweep, even of an idle server."""
+        while True:
+            await self._service.node.changed()
+            self._basis = None
 
     def publish(self) -> None:
         """Propose the corrections that this server can make, unless it already has."""
         service, state = self._service, self._service.state
-        status, may_amend = service.node.status(), service.machine.active_version >= 1
-        leading = service.leading_since is not None
-        if not leading and not (may_amend and status.leader is not None):
-            return
-        basis = state.servers_zxid, leading, may_amend, status.voters, status.observers
+        leading, may_amend = service.leading_since is not None, service.machine.active_version >= 1
+        basis = state.servers_zxid, leading, may_amend
         if basis == self._basis:
+            return
+        status = service.node.status()
+        if not leading and not (may_amend and status.leader is not None):
             return
         members, self._basis = published(state), basis
         if leading:

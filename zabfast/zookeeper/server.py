@@ -43,6 +43,7 @@ class Server:
         self.admin_address: Address | None = None
         self._service = Service(config)
         self._membership = Membership(self._service)
+        self._duties: LeaderDuties | None = None
         self._resources = contextlib.AsyncExitStack()
         self._failure: BaseException | None = None
         # A silent session expires at most three sweeps late: one each for its last request to be
@@ -152,6 +153,7 @@ class Server:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._sweep())
                 tasks.create_task(self._follow_quorum())
+                tasks.create_task(self._membership.follow_node())
                 tasks.create_task(self.node.while_leader(self._lead))
                 await self.node.wait_stopped()
                 raise Stopped("the node was closed")
@@ -167,17 +169,21 @@ class Server:
 
     async def _lead(self, epoch: int) -> NoReturn:
         self._service.leading_since = time.monotonic()
+        self._duties = LeaderDuties(self._service, epoch)
         try:
             self._membership.publish()
-            await LeaderDuties(self._service, epoch).run(self._sweep_seconds)
+            self._duties.expire_sessions()  # which starts their timeouts
+            await self._duties.reap_containers()
         finally:
-            self._service.leading_since = None
+            self._service.leading_since = self._duties = None
 
     async def _sweep(self) -> NoReturn:
         while True:
             await asyncio.sleep(self._sweep_seconds)
             self._service.sweep()
             self._membership.publish()
+            if self._duties:
+                self._duties.expire_sessions()
 
     async def _follow_quorum(self) -> NoReturn:
         """Keep clients through an election, but not for long enough to strand them."""
