@@ -9,6 +9,7 @@ from scenarios import (
     test_lost_seats,
     test_old_copies,
     test_recovery,
+    test_rest,
     test_twins,
     test_wiped_founders,
 )
@@ -211,6 +212,12 @@ BUGS = {
     "a version that is activated before all can run it": [
         (seats, "activate", "min(each.version for", "max(each.version for")
     ],
+    "a peer's news that does not end a rest": [
+        (Context, "hear", "news, 0", "news, self._quiet_ticks")
+    ],
+    "a node that rests through its own change": [
+        (Context, "announce", "notification, 0", "notification, self._quiet_ticks")
+    ],
     "a read that compaction overtakes": [(Reader, "_run", "if is_stale():", "if False:")],
     "an old cluster's members in the new": [
         (LogSummary, "_record_membership", "frame.last > self.membership.inherited", "True")
@@ -277,6 +284,9 @@ SCHEDULES = {
     ),
     "a witness that overlooks currentEpoch": (
         test_old_copies.test_a_copy_from_the_middle_of_a_sync_is_exposed
+    ),
+    "a node that rests through its own change": (
+        test_rest.test_a_change_of_its_own_has_a_node_weigh_old_news_again
     ),
     "currentEpoch saved before the history": cut_power_at_each_step_of_a_sync,
     "votes ranked by zxid alone": test_recovery.test_a_later_epoch_beats_a_longer_log,

@@ -55,6 +55,16 @@ class Context:
         self._claim = Claim(Role.LOOKING)
         self._in_step = False
         self._announced: Notification | None = None
+        self._quiet_ticks = 0
+
+    @property
+    def is_at_rest(self) -> bool:
+        """No notification has changed for a timeout, not even our own.
+
+        Each live link has brought a heartbeat in that time, so every peer's news has been weighed
+        against all the rest. To weigh it again would find nothing more to do.
+        """
+        return self._quiet_ticks > TICKS_PER_TIMEOUT
 
     @property
     def hears_two_clusters(self) -> bool:
@@ -65,15 +75,32 @@ class Context:
     def rank(self) -> tuple[int, int]:
         return self.log.identity.current_epoch, self.log.tail.zxid
 
+    def hear(self, id: int, timed: Notification, *, is_leader: bool) -> None:
+        self.clock.hear(id, timed, is_leader=is_leader)
+        news = replace(timed, wall=0, time=0)
+        if news != self.heard.get(id):
+            self.heard[id], self._quiet_ticks = news, 0
+
+    def forget(self, id: int) -> None:
+        self.clock.forget(id)
+        if self.heard.pop(id, None):
+            self._quiet_ticks = 0
+
+    def on_tick(self) -> None:
+        self._quiet_ticks += 1
+        self.announce(even_if_unchanged=True)
+
     def claim(self, claim: Claim, *, in_step: bool = False) -> None:
         self._claim, self._in_step = claim, in_step or claim.established
         self.announce()
 
     def announce(self, *, even_if_unchanged: bool = False) -> None:
         notification = self.notification()
-        if even_if_unchanged or notification != self._announced:
-            self._announced = notification
-            self.notify(self.linked, notification)
+        if notification != self._announced:
+            self._announced, self._quiet_ticks = notification, 0
+        elif not even_if_unchanged:
+            return
+        self.notify(self.linked, notification)
 
     def notify(self, ids: Iterable[int], notification: Notification) -> None:
         """The times are added last, or every notification would count as a change."""

@@ -62,8 +62,7 @@ class Peer:
 
     def on_link_down(self, id: int) -> None:
         self._context.linked.discard(id)
-        self._context.heard.pop(id, None)
-        self._context.clock.forget(id)
+        self._context.forget(id)
         self.role.on_news(id)
 
     def on_peer_down(self, id: int) -> None:
@@ -87,7 +86,7 @@ class Peer:
         self.admission.on_tick()
         if not self.role.next:
             self.role.on_tick()
-        self._context.announce(even_if_unchanged=True)
+        self._context.on_tick()
 
     def _greet(self, id: int) -> None:
         if id not in self._context.linked:
@@ -97,11 +96,13 @@ class Peer:
     def _hear(self, sender: int, news: Notification) -> None:
         context = self._context
         if self.admission.is_foreign(news.cluster):  # one of us was blank when the link opened
-            context.heard.pop(sender, None)
+            context.forget(sender)
             context.links.disconnect(sender, ANOTHER_CLUSTER)
         else:
-            context.heard[sender] = news
-            context.clock.hear(sender, news, is_leader=sender == self.role.leader)
+            context.hear(sender, news, is_leader=sender == self.role.leader)
+            if context.is_at_rest:
+                context.driver.trace("heartbeat at rest")
+                return
             self.admission.hear(sender, news)
         if 0 < self.role.epoch < context.log.identity.accepted_epoch:
             self._look("a later epoch has begun")

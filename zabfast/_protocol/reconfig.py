@@ -69,7 +69,8 @@ class Reconfigurer:
             learner = self._learners.get(request.change.id)
             if learner is None or learner.synced:  # one that is catching up may take its time
                 request.ticks += 1
-        self.review()
+        if self._requests or not self._context.is_at_rest:
+            self.review()
 
     def review(self) -> None:
         """Take the next step that is due, if the last has committed."""
