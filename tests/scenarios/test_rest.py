@@ -9,7 +9,8 @@ from zabfast._protocol.reconfig import Reconfigurer
 
 
 async def come_to_rest(c):
-    await c.until(lambda: all(c.context(id).is_at_rest for id in c.running))
+    await asyncio.sleep(1)  # of simulated time, in which all hear of the last write
+    await c.until(lambda: all(c.context(id).weighed == {1, 2, 3} for id in c.running))
 
 
 @scenario

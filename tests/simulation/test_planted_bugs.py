@@ -212,11 +212,9 @@ BUGS = {
     "a version that is activated before all can run it": [
         (seats, "activate", "min(each.version for", "max(each.version for")
     ],
-    "a peer's news that does not end a rest": [
-        (Context, "hear", "news, 0", "news, self._quiet_ticks")
-    ],
+    "a peer's news that is taken for old": [(Context, "hear", "self.weighed.clear()", "pass")],
     "a node that rests through its own change": [
-        (Context, "announce", "notification, 0", "notification, self._quiet_ticks")
+        (Context, "announce", "self.weighed.clear()", "pass")
     ],
     "a read that compaction overtakes": [(Reader, "_run", "if is_stale():", "if False:")],
     "an old cluster's members in the new": [

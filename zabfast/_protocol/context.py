@@ -51,20 +51,12 @@ class Context:
         self.clock = Clock(self.id, store, driver)
         self.linked: set[int] = set()  # whose testimony we have had, so that we may speak to them
         self.heard: dict[int, Notification] = {}  # the latest on each live link
+        self.weighed: set[int] = set()
+        """Whose notification has been acted on since the last change to any, ours included."""
         self.patience = TICKS_PER_TIMEOUT  # how long a candidacy of ours may make no progress
         self._claim = Claim(Role.LOOKING)
         self._in_step = False
         self._announced: Notification | None = None
-        self._quiet_ticks = 0
-
-    @property
-    def is_at_rest(self) -> bool:
-        """No notification has changed for a timeout, not even our own.
-
-        Each live link has brought a heartbeat in that time, so every peer's news has been weighed
-        against all the rest. To weigh it again would find nothing more to do.
-        """
-        return self._quiet_ticks > TICKS_PER_TIMEOUT
 
     @property
     def hears_two_clusters(self) -> bool:
@@ -79,16 +71,13 @@ class Context:
         self.clock.hear(id, timed, is_leader=is_leader)
         news = replace(timed, wall=0, time=0)
         if news != self.heard.get(id):
-            self.heard[id], self._quiet_ticks = news, 0
+            self.heard[id] = news
+            self.weighed.clear()
 
     def forget(self, id: int) -> None:
         self.clock.forget(id)
-        if self.heard.pop(id, None):
-            self._quiet_ticks = 0
-
-    def on_tick(self) -> None:
-        self._quiet_ticks += 1
-        self.announce(even_if_unchanged=True)
+        self.heard.pop(id, None)
+        self.weighed.clear()
 
     def claim(self, claim: Claim, *, in_step: bool = False) -> None:
         self._claim, self._in_step = claim, in_step or claim.established
@@ -97,7 +86,8 @@ class Context:
     def announce(self, *, even_if_unchanged: bool = False) -> None:
         notification = self.notification()
         if notification != self._announced:
-            self._announced, self._quiet_ticks = notification, 0
+            self._announced = notification
+            self.weighed.clear()
         elif not even_if_unchanged:
             return
         self.notify(self.linked, notification)

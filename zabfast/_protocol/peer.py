@@ -86,7 +86,8 @@ class Peer:
         self.admission.on_tick()
         if not self.role.next:
             self.role.on_tick()
-        self._context.on_tick()
+        self._context.weighed.add(self._context.id)
+        self._context.announce(even_if_unchanged=True)
 
     def _greet(self, id: int) -> None:
         if id not in self._context.linked:
@@ -100,9 +101,10 @@ class Peer:
             context.links.disconnect(sender, ANOTHER_CLUSTER)
         else:
             context.hear(sender, news, is_leader=sender == self.role.leader)
-            if context.is_at_rest:
-                context.driver.trace("heartbeat at rest")
+            if sender in context.weighed:  # the same facts would lead to the same steps
+                context.driver.trace("old news")
                 return
+            context.weighed.add(sender)
             self.admission.hear(sender, news)
         if 0 < self.role.epoch < context.log.identity.accepted_epoch:
             self._look("a later epoch has begun")

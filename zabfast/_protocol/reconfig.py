@@ -69,7 +69,7 @@ class Reconfigurer:
             learner = self._learners.get(request.change.id)
             if learner is None or learner.synced:  # one that is catching up may take its time
                 request.ticks += 1
-        if self._requests or not self._context.is_at_rest:
+        if self._requests or self._context.id not in self._context.weighed:
             self.review()
 
     def review(self) -> None:

@@ -42,7 +42,7 @@ RARE_PATHS = (
     ),
     *("crash inside sync", "crash inside membership change", "halt on disk error", "damage"),
     *("recycled segment", "read from disk", "full window", "long snapshot"),
-    *("direct write", "applied ahead of the disk", "early commit", "heartbeat at rest"),
+    *("direct write", "applied ahead of the disk", "early commit", "old news"),
     *("result lost", "not committed", "trim", "subscription", "progress during faults"),
     *("wipe", "old copy", "renewal", "twin", "twin takes the seat", "clone", "foreigner"),
     "old copy of a replaced disk",
